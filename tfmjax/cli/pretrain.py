@@ -1,0 +1,77 @@
+"""Pretrain a model, or resume the run in a workdir.
+
+    tfmjax pretrain --preset=quick --workdir=DIR
+    tfmjax pretrain --preset=continued --init_from=CHECKPOINT --tables=FOLDER --workdir=DIR
+
+--flagfile=PATH reads flags from a file, one a line. Later flags override earlier ones, and all override the preset.
+"""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+from absl.flags import FlagValues
+
+from tfmjax.cli import flags
+from tfmjax.training.settings import RunSettings, TrainSettings
+
+PRESETS = Path(__file__).parent / "presets"
+
+
+@dataclasses.dataclass(frozen=True)
+class Launch:
+    """How the process starts.
+
+    Attributes:
+        preset: A flagfile that ships with the package: quick, cpu, h100, full or continued.
+        distributed: Join the other hosts of a Slurm job or a TPU pod, which JAX finds by itself.
+        coordinator: Elsewhere, the HOST:PORT of process 0. It implies distributed.
+        processes: With coordinator, the number of processes.
+        process_id: With coordinator, this process's number, from 0.
+    """
+
+    preset: str | None = None
+    distributed: bool = False
+    coordinator: str | None = None
+    processes: int | None = None
+    process_id: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.coordinator is None and (self.processes, self.process_id) != (None, None):
+            raise ValueError("--processes and --process_id need --coordinator=HOST:PORT.")
+
+
+def main(argv: Sequence[str]) -> None:
+    with flags.exit_on(ValueError, OSError, FloatingPointError):
+        launch, settings, run = read_flags(argv)
+        if launch.distributed or launch.coordinator is not None:
+            jax.distributed.initialize(launch.coordinator, launch.processes, launch.process_id)
+        # Imported late: --help stays quick, and nothing may touch a device before the hosts have met.
+        from tfmjax.training.loop import pretrain
+
+        try:
+            pretrain(settings, run)
+        except KeyboardInterrupt:
+            print("Interrupted. The same command resumes from the last checkpoint.", file=sys.stderr)
+            raise SystemExit(130) from None
+
+
+def read_flags(argv: Sequence[str]) -> tuple[Launch, TrainSettings, RunSettings]:
+    values = _parse(argv)
+    if values.preset is not None:
+        presets = {path.stem: path for path in sorted(PRESETS.glob("*.flags"))}
+        if values.preset not in presets:
+            raise ValueError(f"--preset must be one of {', '.join(presets)}, not {values.preset!r}.")
+        values = _parse([argv[0], f"--flagfile={presets[values.preset]}", *argv[1:]])
+    return flags.read(values, Launch), flags.read(values, TrainSettings), flags.read(values, RunSettings)
+
+
+def _parse(argv: Sequence[str]) -> FlagValues:
+    values = FlagValues()
+    for settings in (Launch, TrainSettings, RunSettings):
+        flags.define(values, settings)
+    if positional := flags.parse(values, argv, usage=__doc__):
+        raise ValueError(f"pretrain takes flags only, and was given {positional[0]!r}.")
+    return values

@@ -1,0 +1,61 @@
+"""How batches and weights lie on the devices: tables are split over all of them, and weights are replicated."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from tfmjax.table import Table
+from tfmjax.training.settings import BatchShape
+from tfmjax.training.step import AXIS
+
+
+class Devices:
+    """A one-axis mesh of every device of every host."""
+
+    def __init__(self) -> None:
+        self.mesh = Mesh(np.array(jax.devices()), (AXIS,))
+        self.replicated = NamedSharding(self.mesh, PartitionSpec())
+        self.split = NamedSharding(self.mesh, PartitionSpec(AXIS))
+        self.platform = jax.default_backend()
+
+    def __str__(self) -> str:
+        return f"{self.mesh.size} x {jax.devices()[0].device_kind} on {jax.process_count()} host(s)"
+
+    def padded(self, batch: BatchShape) -> int:
+        """The batch's table count, rounded up to a multiple of the device count."""
+        return batch.tables + -batch.tables % self.mesh.size
+
+    def local_slots(self, batch: BatchShape) -> np.ndarray:
+        """The places in the padded batch that this host's devices hold."""
+        slots = np.arange(self.padded(batch), dtype=np.uint32)
+        held = self.split.addressable_devices_indices_map(slots.shape).values()
+        return np.sort(np.concatenate([slots[index] for index in held]))
+
+    def local_indices(self, batch: BatchShape) -> np.ndarray:
+        """The table in each local slot. Padding repeats a table, since an empty one has no finite gradient."""
+        return self.local_slots(batch) % np.uint32(batch.tables)
+
+    def scatter(self, local: Any) -> Any:
+        """A batch over all hosts, from NumPy arrays with one entry for each of this host's slots."""
+        return jax.tree.map(lambda array: jax.make_array_from_process_local_data(self.split, array), local)
+
+    def replicate(self, tree: Any) -> Any:
+        """Arrays on every device, from NumPy arrays that every host holds alike."""
+        return jax.tree.map(lambda array: jax.make_array_from_process_local_data(self.replicated, array), tree)
+
+    def abstract_tables(self, batch: BatchShape) -> Table:
+        """The shapes, types and sharding of a batch."""
+        shape = batch.shape
+
+        def field(*axes: int, dtype: type = np.float32) -> Any:
+            return jax.ShapeDtypeStruct((self.padded(batch), *axes), dtype, sharding=self.split)
+
+        return Table(
+            x=field(shape.rows, shape.columns),
+            y=field(shape.rows),
+            categorical=field(shape.columns, dtype=np.bool_),
+            query_x=field(shape.queries, shape.columns),
+            query_y=field(shape.queries),
+        )

@@ -1,0 +1,73 @@
+"""The model as the training loop sees it: plain functions of a plain dict of weights."""
+
+import dataclasses
+import json
+from collections.abc import Callable
+from typing import Any
+
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from tfmjax import checkpoint
+from tfmjax.checkpoint import Params
+from tfmjax.model import SIZES, Model, ModelConfig
+from tfmjax.table import Table
+from tfmjax.training.objective import table_losses
+from tfmjax.training.settings import TrainSettings
+
+Losses = Callable[[Params, Table], Float[Array, " tables"]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Learner:
+    """What is trained.
+
+    Attributes:
+        config: The JSON that checkpoints store beside the weights.
+        initialise: Draws random weights.
+        losses: One loss for each table of a batch.
+        pretrained: Weights to start from, and to be penalised towards, in place of random ones.
+    """
+
+    config: dict[str, Any]
+    initialise: Callable[[PRNGKeyArray], Params]
+    losses: Losses
+    pretrained: Params | None = None
+
+
+def transformer(settings: TrainSettings, backend: str | None) -> Learner:
+    """The learner that `settings` describe."""
+    if settings.init_from is None:
+        config, pretrained = _configure(SIZES["small"], settings), None
+    else:
+        saved, pretrained = checkpoint.read_checkpoint(settings.init_from)
+        config = _configure(saved, settings)
+        if config != saved:
+            raise ValueError(f"init_from holds {saved}, but size, solver and model_options ask for {config}.")
+        checkpoint.build_model(config, pretrained)  # Refuses weights that do not fit, before anything compiles.
+
+    def initialise(key: PRNGKeyArray) -> Params:
+        return checkpoint.params_of(Model(config, rngs=nnx.Rngs(key)))
+
+    def losses(params: Params, tables: Table) -> Float[Array, " tables"]:
+        model = checkpoint.build_model(config, params)
+        return table_losses(model, tables, crls_share=settings.crls_share, backend=backend)
+
+    return Learner(dataclasses.asdict(config), initialise, losses, pretrained)
+
+
+def _configure(default: ModelConfig, settings: TrainSettings) -> ModelConfig:
+    if settings.size is not None and settings.size not in SIZES:
+        raise ValueError(f"size must be one of {', '.join(SIZES)}, not {settings.size!r}.")
+    config = default if settings.size is None else SIZES[settings.size]
+    changes: dict[str, Any] = {} if settings.solver is None else {"solver": settings.solver}
+    names = [field.name for field in dataclasses.fields(config)]
+    for option in settings.model_options:
+        name, _, value = option.partition("=")
+        if name not in names:
+            raise ValueError(f"model_options: {name!r} is not one of {', '.join(names)}.")
+        try:
+            changes[name] = json.loads(value)
+        except ValueError:
+            raise ValueError(f"model_options: {option!r} is not NAME=JSON_VALUE.") from None
+    return dataclasses.replace(config, **changes)
