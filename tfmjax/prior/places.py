@@ -1,0 +1,86 @@
+"""Time and space: where each row lies, and random fields that are rough at many scales."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from tfmjax.prior.curves import unit
+from tfmjax.prior.dice import Dice
+from tfmjax.prior.plan import Plan
+
+WAVES = 96
+HARMONICS = 4
+TOWNS = 32
+
+
+class Places(NamedTuple):
+    """`values` are candidates for a table's first three columns: time, hour and weekday, or two coordinates."""
+
+    values: Float[Array, "rows 3"]
+    shown: Bool[Array, " 3"]
+    east: Float[Array, " rows"]
+    north: Float[Array, " rows"]
+    cycles: Float[Array, ""]
+
+
+def draw_places(dice: Dice, plan: Plan, group: Array) -> Places:
+    layout, rows = plan.layout, len(group)
+    time = dice.uniform(size=(rows,))
+    time = jnp.where(plan.extrapolates & plan.is_query, 1 + time * dice.log_uniform(0.05, 0.8), time)
+    periods = jnp.floor(dice.log_uniform(3, 120))
+    time = jnp.where(layout["panel"] & dice.chance(0.8), jnp.floor(time * periods) / periods, time)
+
+    town = (TOWNS * dice.uniform(size=(rows,)) ** dice.uniform(1, 4)).astype(jnp.int32)
+    towns = jnp.column_stack([dice.uniform(size=(TOWNS, 2)), dice.log_uniform(0.01, 0.2, (TOWNS,))])[town]
+    settled = towns[:, :2] + towns[:, 2:] * dice.normal((rows, 2))
+    in_town = dice.chance(layout["spatial"] * ~plan.extrapolates * dice.uniform(0, 2), (rows,))
+    east = jnp.where(in_town, settled[:, 0], time)
+    north = layout["spatial"] * jnp.where(in_town, settled[:, 1], dice.uniform(size=(rows,)))
+
+    cycles = dice.log_uniform(2, 200)
+    hours = dice.select((0.5, 24.0), (0.35, 12.0), (0.15, 4.0))
+    hour = jnp.floor(time * cycles % 1 * hours)
+    weekday = jnp.floor(time * cycles) % 7
+    seasonal = layout["series"] & (dice.chance(0.7) | (cycles > 20))
+    shown = jnp.stack(
+        [
+            layout["spatial"] | layout["panel"] | layout["series"] | plan.extrapolates,
+            layout["spatial"] | seasonal,
+            seasonal & (cycles > 10),
+        ]
+    )
+    values = jnp.column_stack([east, jnp.where(layout["spatial"], north, hour), weekday])
+    return Places(values, shown, east, north, cycles)
+
+
+def draw_fields(dice: Dice, plan: Plan, places: Places, group: Array, count: int) -> tuple[Array, Array]:
+    """`count` fields for the features and one for the target, as sums of waves with a power-law spectrum."""
+    layout, size = plan.layout, (WAVES,)
+    highest = dice.log_uniform(15, 400) * jnp.where(layout["panel"], 0.3, jnp.where(layout["spatial"], 0.6, 2))
+    frequency = dice.log_uniform(1, highest, size)
+    amplitude = frequency ** -(dice.uniform(0.15, 1.1) * jnp.where(layout["lagged"], 0.5, 1))
+
+    harmonic = jnp.arange(WAVES) + 1.0
+    seasonal = (harmonic <= HARMONICS) & (layout["series"] | layout["lagged"]) & dice.chance(0.7)
+    frequency = jnp.where(seasonal, 2 * jnp.pi * places.cycles * harmonic, frequency)
+    amplitude = jnp.where(seasonal, dice.log_uniform(1, 12) / harmonic, amplitude)
+
+    angle = layout["spatial"] * dice.uniform(0, jnp.pi, size)
+    weekend = places.shown[2] & (places.values[:, 2] >= 5)
+    own_to_entity = dice.chance(layout["panel"] * dice.uniform(0, 1.2), size)
+    phase = (
+        jnp.outer(places.east, frequency * jnp.cos(angle))
+        + jnp.outer(places.north, frequency * jnp.sin(angle))
+        + jnp.outer(weekend, seasonal * dice.uniform(0, 1.5) * dice.normal(size))
+        + jnp.outer(group, own_to_entity * dice.uniform(0, 2 * jnp.pi, size))
+    )
+
+    # In a lagged table every column is one series, shifted. The causal graph's unshown node is its next value.
+    columns = len(plan.active)
+    lag = ((jnp.arange(count + 1) + 1) % (columns + 1)) * dice.log_uniform(0.5, 6) / highest
+    shift = jnp.outer(frequency, lag) + dice.uniform(0, 2 * jnp.pi, (WAVES, 1))
+    lagged = jnp.concatenate([jnp.cos(shift), jnp.sin(shift)])
+    weights = jnp.where(layout["lagged"], lagged, dice.normal(lagged.shape)) * jnp.tile(amplitude, 2)[:, None]
+    fields = unit(jnp.concatenate([jnp.cos(phase), jnp.sin(phase)], axis=1) @ weights)
+    return fields[:, :-1], fields[:, -1]

@@ -1,0 +1,52 @@
+"""One synthetic table, stage by stage."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from tfmjax.prior.columns import Columns, draw_columns
+from tfmjax.prior.dice import Dice, roll
+from tfmjax.prior.functions import draw_function
+from tfmjax.prior.latent import Latent, draw_latent
+from tfmjax.prior.plan import Plan, draw_plan, draw_repeats
+from tfmjax.prior.target import FUNCTIONS, draw_importance, draw_target
+from tfmjax.table import Shape, Table
+
+
+def draw(key: PRNGKeyArray, shape: Shape) -> Table:
+    """A float32 table that depends on `key` alone. Use `jax.vmap` over keys for a batch.
+
+    Unused rows and columns are NaN. Every query has a target, and the context's targets are not all equal.
+    """
+    if shape.rows < 2 or shape.queries < 1 or shape.columns < 1:
+        raise ValueError(f"The prior needs at least 2 rows, 1 query and 1 column, but got {shape}.")
+    # A GPU's default matrix product would add more noise than the cleanest tables have.
+    with jax.enable_x64(False), jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
+        keys = jax.random.split(key, 2 + FUNCTIONS)
+        plan, latent, columns, importance = roll(keys[0], functools.partial(_features, shape=shape))
+        functions = jax.vmap(lambda key: roll(key, draw_function, columns, importance, plan.noise))(keys[2:])
+        x, y = roll(keys[1], _observations, plan, latent, columns, importance, functions)
+        queries = shape.queries
+        return Table(x[queries:], y[queries:], columns.categorical, x[:queries], y[:queries])
+
+
+def _features(dice: Dice, shape: Shape) -> tuple[Plan, Latent, Columns, Array]:
+    plan = draw_plan(dice, shape)
+    latent = draw_latent(dice, plan)
+    return plan, latent, draw_columns(dice, plan, latent), draw_importance(dice, plan, latent)
+
+
+def _observations(
+    dice: Dice, plan: Plan, latent: Latent, columns: Columns, importance: Array, functions: Array
+) -> tuple[Array, Array]:
+    """Add the target, copy some whole rows, and blank those not in use."""
+    source = draw_repeats(dice, plan, 0.12)
+    x, y = columns.x[source], draw_target(dice, plan, latent, columns, importance, functions)[source]
+    in_use = jnp.arange(len(y)) < plan.rows
+    # Censoring or rounding can leave a small context with one value.
+    flat = y.std(where=in_use & ~plan.is_query) <= 0.01 * y.std(where=in_use) + 1e-5 * jnp.abs(y).max()
+    y = jnp.where(flat, functions[0] + 0.5 * dice.normal(y.shape), y)
+    y = (y - y.mean(where=in_use)) / y.std(where=in_use)
+    return jnp.where(in_use[:, None], x, jnp.nan), jnp.where(in_use, y, jnp.nan)
