@@ -41,6 +41,9 @@ def parse_numbers(text: pd.Series, decimal: str = ".") -> tuple[np.ndarray, np.n
             pass
     text = without_gaps(text)
     cells = pc.utf8_lower(pa.array(text))
+    # Only full-width forms are normalised: NFKC would also read 10² as 102.
+    full_width = pc.match_substring_regex(cells, r"[\x{ff10}-\x{ff19}]")
+    cells = pc.if_else(full_width, pc.utf8_normalize(cells, "NFKC"), cells)
     percent = np.asarray(pc.fill_null(pc.ends_with(cells, "%"), False))
     for pattern, replacement in (
         (rf"{_CURRENCY}|{_SPACE}*%$|^'", ""),
@@ -56,6 +59,13 @@ def parse_numbers(text: pd.Series, decimal: str = ".") -> tuple[np.ndarray, np.n
     cells = pc.replace_substring(pc.replace_substring_regex(cells, separator, ""), decimal, ".")
     values = np.array(pc.cast(cells, pa.float64())) / np.where(percent, 100, 1)
     return values, np.isnan(values) & text.notna().to_numpy()
+
+
+def find_decimal_mark(text: pd.Series, preferred: str = ".") -> str:
+    """The mark that reads more of a column's cells as numbers."""
+    if not text.str.contains(",", regex=False).any() and preferred == ".":
+        return preferred
+    return min((preferred, ".", ","), key=lambda mark: parse_numbers(text, mark)[1].sum())
 
 
 def parse_dates(text: pd.Series, date_format: str) -> pd.Series:

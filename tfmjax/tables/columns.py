@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from tfmjax.tables.cells import as_text, parse_dates, parse_numbers, without_gaps
+from tfmjax.tables.cells import as_text, find_decimal_mark, parse_dates, parse_numbers, without_gaps
 
 _YEAR = 365.2425
 _EPOCH = pd.Timestamp(0, unit="s", tz="UTC").as_unit("s")
@@ -31,7 +31,7 @@ def _refuse_unread(column: pd.Series, unread: np.ndarray, expected: str) -> None
         )
 
 
-def read_numbers(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+def read_numbers(column: pd.Series, decimal: str = ".") -> tuple[np.ndarray, np.ndarray]:
     """A column of any type as float64, and which cells hold something other than a number or a gap."""
     if pd.api.types.is_timedelta64_dtype(column):
         column = column.dt.total_seconds()
@@ -39,7 +39,8 @@ def read_numbers(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(f"Complex data not supported, as in column {column.name!r}.")
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(column), bool)
-    return parse_numbers(as_text(column))
+    text = as_text(column)
+    return parse_numbers(text, find_decimal_mark(text, decimal))
 
 
 def read_days(column: pd.Series, date_format: str = "ISO8601") -> tuple[np.ndarray, np.ndarray]:
@@ -61,20 +62,30 @@ def read_levels(column: pd.Series) -> pd.Series:
 
 @dataclasses.dataclass
 class Numbers:
-    """Infinities count as missing. Words do too where training held some; otherwise they are refused."""
+    """Infinities count as missing. Words such as "<5" form a category beside the number, if training held any."""
 
     name: str
-    allow_words: bool = False
+    words: list[str] = dataclasses.field(default_factory=list)
+    decimal: str = "."
+
+    @classmethod
+    def fit(cls, column: pd.Series, words: np.ndarray) -> "Numbers":
+        if pd.api.types.is_numeric_dtype(column):
+            return cls(str(column.name))
+        return cls(str(column.name), sorted(read_levels(column[words]).unique()), find_decimal_mark(as_text(column)))
 
     @property
     def categorical(self) -> list[bool]:
-        return [False]
+        return [False, True] if self.words else [False]
 
     def __call__(self, column: pd.Series) -> np.ndarray:
-        values, unread = read_numbers(column)
-        if not self.allow_words:
+        values, unread = read_numbers(column, self.decimal)
+        values = np.where(np.isfinite(values), values, np.nan)
+        if not self.words:
             _refuse_unread(column, unread, "numbers")
-        return np.where(np.isfinite(values), values, np.nan)[:, None]
+            return values[:, None]
+        codes = Categories(self.name, self.words)(column)[:, 0]
+        return np.column_stack([values, np.where(unread, codes, len(self.words))])
 
 
 @dataclasses.dataclass

@@ -15,7 +15,8 @@ _KINDS: dict[str, Any] = {kind.__name__.lower(): kind for kind in (Numbers, Cate
 # Past this many distinct strings, a column is many-valued: skrub draws its line in the same place.
 _FEW_LEVELS = 40
 # A column stays numbers or dates when a few of its cells say "<5" or "unknown".
-_MOSTLY = 0.9
+_MOSTLY = 0.8
+_NEARLY_UNIQUE = 0.9
 _TEXT_LENGTH = 16
 
 
@@ -72,17 +73,15 @@ class TableEncoder:
         return kinds
 
     def _choose(self, column: pd.Series) -> list[Encoding]:
-        name = str(column.name)
         if column.isna().all():
             return []
         if pd.api.types.is_datetime64_any_dtype(column):
             return [Dates.fit(column, "ISO8601")]
         if not isinstance(column.dtype, pd.CategoricalDtype):
             values, words = read_numbers(column)
-            if not words.any():
-                return [Numbers(name)] if np.isfinite(values).any() else []
-            if np.isfinite(values).sum() * (1 - _MOSTLY) >= words.sum() * _MOSTLY:
-                return [Numbers(name, allow_words=True), Categories(name, sorted(read_levels(column[words]).unique()))]
+            numbers = np.isfinite(values).sum()
+            if numbers >= _MOSTLY * (numbers + words.sum()):
+                return [Numbers.fit(column, words)] if numbers else []
             if date_format := find_date_format(as_text(column), dayfirst=self.dayfirst, share=_MOSTLY):
                 return [Dates.fit(column, date_format)]
         return self._choose_for_strings(column)
@@ -93,7 +92,7 @@ class TableEncoder:
         many = len(levels) > _FEW_LEVELS
         encodings: list[Encoding] = []
         # Levels that hardly ever recur tell nothing about a new row.
-        if not many or len(levels) < _MOSTLY * len(cells):
+        if not many or len(levels) < _NEARLY_UNIQUE * len(cells):
             encodings.append(Categories(str(column.name), sorted(levels)))
         if many and (levels.str.len().mean() > _TEXT_LENGTH or levels.str.contains(" ").mean() > 0.5):
             encodings.append(Spelling.fit(column))

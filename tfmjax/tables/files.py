@@ -1,12 +1,11 @@
 """CSV, TSV and Parquet files, read through pandas."""
 
-import collections
 import csv
 import gzip
 import itertools
+import logging
 import os
 import re
-import statistics
 import zlib
 from collections.abc import Collection
 from pathlib import Path
@@ -15,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 from tfmjax.tables.cells import as_text, parse_numbers
+from tfmjax.tables.layout import find_delimiter, find_header, margin_rows
 
 _TABLE_SUFFIX = re.compile(r"\.((csv|tsv)(\.gz)?|parquet|pq)$", re.IGNORECASE)
-# The comma comes last because it loses ties: it also stands inside numbers and names.
-_DELIMITERS = "\t;|,"
+_LOG = logging.getLogger(__name__)
 _SAMPLE_LINES = 200
 
 
@@ -80,9 +79,9 @@ def _read_cells(path: Path, encoding: str) -> tuple[pd.DataFrame, str]:
     """The table's cells as strings, indexed by their row in the file, and its delimiter."""
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding=encoding) as file:
         sample = [line.removeprefix("\ufeff") for line in itertools.islice(file, _SAMPLE_LINES)]
-        delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(sample, candidate))
+        delimiter = find_delimiter(sample)
         rows = list(csv.reader(sample, delimiter=delimiter, skipinitialspace=True))
-        header = _header_row(rows)
+        header = find_header(rows)
         file.seek(0)
         cells = pd.read_csv(
             file,
@@ -99,28 +98,22 @@ def _read_cells(path: Path, encoding: str) -> tuple[pd.DataFrame, str]:
     if surplus.any():
         raise ValueError(f"row {surplus.idxmax()} has more cells than the header. Quote cells that hold {delimiter!r}.")
     names = [f"Unnamed: {position}" if pd.isna(name) else name for position, name in cells.iloc[0].items()]
-    return cells.iloc[1:].set_axis(names, axis=1), delimiter
-
-
-def _regularity(lines: list[str], delimiter: str) -> int:
-    """How many rows this delimiter splits into the commonest number of cells, if that is more than one."""
-    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    widths = collections.Counter(len(row) for row in rows if row)
-    return max((count for width, count in widths.items() if width > 1 and 2 * count >= widths[1]), default=0)
-
-
-def _header_row(rows: list[list[str]]) -> int:
-    """The first row that reaches as far to the right as the body does. Titles and notes stop short."""
-    reach = [max((position + 1 for position, cell in enumerate(row) if cell.strip()), default=0) for row in rows]
-    if not any(reach):
-        raise ValueError("the file is empty.")
-    body = [cells for cells in reach if cells]
-    usual = statistics.median_high(body[len(body) // 2 :])
-    return next(row for row, cells in enumerate(reach) if cells >= usual)
+    cells = cells.iloc[1:].set_axis(names, axis=1)
+    if cells.columns.has_duplicates:
+        raise ValueError(f"two columns are named {cells.columns[cells.columns.duplicated()][0]!r}. Rename one.")
+    if cells.empty:
+        raise ValueError("there are no rows below the header.")
+    margins = margin_rows(cells)
+    for row, content in margins.items():
+        _LOG.warning("%s: skipped row %d, which holds %s.", path, row, content)
+    return cells.drop(index=list(margins)), delimiter
 
 
 def _readings(text: pd.Series, marks: str) -> dict[str, np.ndarray]:
     """The column's values under each decimal mark that reads all of it."""
+    if marks == ".," and not text.str.contains("[.,]").any():
+        values, unread = parse_numbers(text)
+        return {} if unread.any() else dict.fromkeys(marks, values)
     plausible = [mark for mark in marks if not parse_numbers(text.head(50), mark)[1].any()]
     parsed = {mark: parse_numbers(text, mark) for mark in plausible}
     return {mark: values for mark, (values, unread) in parsed.items() if not unread.any()}
@@ -128,24 +121,20 @@ def _readings(text: pd.Series, marks: str) -> dict[str, np.ndarray]:
 
 def _with_numbers(cells: pd.DataFrame, verbatim: Collection[str], decimal: str | None, delimiter: str) -> pd.DataFrame:
     """Converts the columns of numbers. One such as `1,234`, which either mark reads, follows the file's others."""
-    if cells.columns.has_duplicates:
-        raise ValueError(f"two columns are named {cells.columns[cells.columns.duplicated()][0]!r}. Rename one.")
     readings = {name: _readings(cells[name], decimal or ".,") for name in cells if name not in verbatim}
     shown = {mark for reading in readings.values() if len(reading) == 1 for mark in reading}
     columns = {name: cells[name].astype("str").where(cells[name].notna()) for name in cells}
     for name, reading in readings.items():
-        marks = list(reading)
-        if len(marks) == 2 and (differs := np.abs(reading["."]) > np.abs(reading[","])).any() | (
-            differs_down := np.abs(reading["."]) < np.abs(reading[","])
-        ).any():
-            if len(shown) == 1:
-                marks = list(shown)
-            elif differs.any() or delimiter == ";":
-                row = cells.index[np.argmax(differs | differs_down)]
+        if len(reading) == 2 and len(shown) == 1:
+            reading = {mark: reading[mark] for mark in shown}
+        elif len(reading) == 2 and not np.array_equal(*reading.values(), equal_nan=True):
+            # 1.234 is beyond doubt in an ordinary CSV. Semicolons are the habit of places that write 1,234.
+            doubtful = cells[name].str.contains("[.,]" if delimiter == ";" else ",", na=False)
+            if doubtful.any():
+                row = doubtful.idxmax()
                 raise ValueError(
                     f"{cells.at[row, name]!r} in row {row}, column {name!r}, may hold decimals or thousands. "
                     "Set decimal to '.' or ','."
                 )
-        if marks:
-            columns[name] = reading[marks[0]]
+        columns[name] = next(iter(reading.values()), columns[name])
     return pd.DataFrame(columns, index=cells.index)

@@ -1,0 +1,59 @@
+"""The `tfmjax` command, and what every command's process shares."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import NoReturn
+
+from tfmjax.cli import flags
+
+COMMANDS = {
+    "predict": "Fit on one table, and write quantiles for the rows of another.",
+    "evaluate": "Score models on a folder of tables.",
+    "board": "Rank the models of an evaluation.",
+    "ladder": "Compare a candidate with an incumbent on more and more tables.",
+    "pretrain": "Pretrain a model, or resume a run.",
+}
+_USAGE = "\n".join(
+    [
+        "usage: tfmjax COMMAND [FLAGS]\n",
+        *(f"  {name:10}{purpose}" for name, purpose in COMMANDS.items()),
+        "\n`tfmjax COMMAND --help` lists a command's flags.",
+    ]
+)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    name, *rest = (argv or sys.argv)[1:] or ["--help"]
+    if name in ("-h", "--help"):
+        print(_USAGE)
+    elif name == "--version":
+        print("tfmjax", metadata.version("tfmjax"))
+    elif name in COMMANDS:
+        run(importlib.import_module(f"tfmjax.cli.{name}").main, [f"tfmjax {name}", *rest])
+    else:
+        raise SystemExit(f"error: {name!r} is not a command. Choose from {', '.join(COMMANDS)}.")
+
+
+def run(command: Callable[[Sequence[str]], int | None], argv: Sequence[str] | None = None) -> NoReturn:
+    """Runs a command's `main` as the whole process."""
+    keep_compilations()
+    try:
+        with flags.exit_on(ValueError, OSError):
+            raise SystemExit(command(argv or sys.argv))
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+
+
+def keep_compilations() -> None:
+    """Turns on JAX's persistent compilation cache, in the user's cache folder unless JAX was given another."""
+    import jax  # Not needed for `tfmjax --help`.
+
+    if jax.config.jax_compilation_cache_dir is None:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "tfmjax" / "jax"))
+    # By default JAX keeps only what took a second to compile, and a fit has many shorter programs.
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
