@@ -1,0 +1,34 @@
+"""Padded sizes. Each costs a compilation, so there are few; the solve is cubic in rows, so they are close."""
+
+import numpy as np
+
+from tfmjax.model.cells import level_priority
+
+EXACT_ROWS = 4096
+_ROWS = (128, 384, 640, 1024, 1664, 2432, 3200, EXACT_ROWS)
+_COLUMNS = (8, 16, 32, 64, 128)
+_FEW_SLOTS = 32
+
+
+def padded_rows(rows: int) -> int:
+    return next(size for size in _ROWS if size >= rows)
+
+
+def padded_columns(columns: int) -> int:
+    return next((size for size in _COLUMNS if size >= columns), -(-columns // 128) * 128)
+
+
+def level_slots(x: np.ndarray, categorical: np.ndarray) -> int:
+    """Few slots, if they hold every level that wants one; otherwise one for every six rows."""
+    wanted = 0
+    for column, flag in zip(x.T, categorical, strict=True):
+        repeats = np.unique(column[~np.isnan(column)], return_counts=True)[1]
+        facts = (np.array([fact]) for fact in (len(repeats), repeats.sum(), flag))
+        wanted += np.count_nonzero(level_priority(repeats[None], *facts))
+    return _FEW_SLOTS if wanted <= _FEW_SLOTS else max(padded_rows(len(x)) // 6, 160)
+
+
+def pad(array: np.ndarray, shape: tuple[int, ...], value: float = np.nan) -> np.ndarray:
+    padded = np.full(shape, value, array.dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded

@@ -1,0 +1,151 @@
+"""Cells to bases. One masked featurisation serves synthetic and real tables; all statistics are the context's."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import ndtri
+from jaxtyping import Array, Bool, Float, Int
+
+from tfmjax.model.layers import masked_mean, side_by_side
+
+RAMPS = 8
+BASES = RAMPS + 4  # z-score, normal rank, ramps along the rank, the best single split, missingness
+COLUMN_SUMMARY = 2 * BASES + 8
+MISSING = -1
+
+
+class Cells(NamedTuple):
+    bases: Float[Array, "rows columns bases"]
+    levels: Bool[Array, "rows slots"]
+    unlisted: Bool[Array, "rows columns"]  # a level too rare for a slot, or unseen: like no other row's
+
+
+class Columns(NamedTuple):
+    """What the context says about each column."""
+
+    ordered: Float[Array, "columns rows"]
+    count: Float[Array, " columns"]
+    live: Bool[Array, " columns"]
+    centre: Float[Array, " columns"]
+    scale: Float[Array, " columns"]
+    split: Float[Array, " columns"]
+    basis_mean: Float[Array, "columns bases"]
+    basis_gain: Float[Array, "columns bases"]
+    slot_columns: Bool[Array, "slots columns"]
+    slot_code: Int[Array, " slots"]
+
+
+def _bounds(ordered: Array, values: Array) -> tuple[Array, Array]:
+    """For each column, how many context values lie below each value, and how many at or below it."""
+    left, right = (
+        jax.vmap(lambda a, v, side=side: jnp.searchsorted(a, v, side=side))(ordered, values)
+        for side in ("left", "right")
+    )
+    return left, right
+
+
+def rank_codes(ordered: Float[Array, "columns rows"], x: Float[Array, "queries columns"]) -> Array:
+    """Twice the mid-rank. A value shares its code with a context value only if the two are equal."""
+    left, right = _bounds(ordered, x.T)
+    return jnp.where(jnp.isnan(x), MISSING, (left + right).T).astype(jnp.int32)
+
+
+def _raw_bases(columns: Columns, x: Array, codes: Array) -> Array:
+    rank = (jnp.maximum(codes, 0).astype(x.dtype) + 1) / (2 * columns.count[None] + 2)
+    places = (jnp.arange(RAMPS, dtype=x.dtype) + 0.5) / RAMPS
+    ramps = jnp.tanh(RAMPS * (rank[..., None] - places[None, None]))
+    z = (x - columns.centre[None]) / columns.scale[None]
+    others = jnp.stack([z, ndtri(rank), (x > columns.split[None]).astype(x.dtype)], axis=-1)
+    return jnp.concatenate([others, ramps, jnp.isnan(x)[..., None].astype(x.dtype)], axis=-1)
+
+
+def _known(x: Array) -> Array:
+    """Which bases have a value: a missing cell has only its missingness."""
+    return ~jnp.isnan(x)[..., None] | (jnp.arange(BASES) == BASES - 1)[None, None]
+
+
+def embed(columns: Columns, x: Float[Array, "rows columns"], codes: Int[Array, "rows columns"]) -> Cells:
+    bases = (_raw_bases(columns, x, codes) - columns.basis_mean[None]) * columns.basis_gain[None]
+    levels = codes[:, columns.slot_columns.argmax(1)] == columns.slot_code[None]
+    listed = levels.astype(jnp.float32) @ columns.slot_columns.astype(jnp.float32) > 0.5
+    unlisted = columns.slot_columns.any(0)[None] & ~listed & (codes != MISSING)
+    return Cells(jnp.where(_known(x), bases, 0), levels, unlisted)
+
+
+def _best_split(ordered: Array, score: Array, count: Array) -> Array:
+    """The threshold in each column that best separates the scores, which come in the column's order."""
+    below = jnp.arange(1, ordered.shape[1], dtype=ordered.dtype)[None]
+    above = count[:, None] - below
+    running = jnp.cumsum(score, axis=1)
+    excess = running[:, :-1] - below * running[:, -1:] / jnp.maximum(count[:, None], 1)
+    possible = (above > 0) & (ordered[:, 1:] > ordered[:, :-1])
+    best = jnp.where(possible, excess**2 / ((below + 4) * (above + 4)), -1).argmax(1)[:, None]
+    return jnp.take_along_axis(ordered[:, 1:] + ordered[:, :-1], best, axis=1)[:, 0] / 2
+
+
+def level_priority(repeats: Array, distinct: Array, count: Array, categorical: Array) -> Array:
+    """Which repeated values deserve a same-or-not basis: categories first, then numbers that may be codes.
+
+    It takes NumPy arrays as well, so that a caller can count the slots that a table needs.
+    """
+    coded = (distinct > 4) & (3 * distinct <= count)
+    weight = 16 * (categorical & (distinct > 2)) + 1 * coded
+    return repeats * (repeats > 1) * weight[:, None]
+
+
+def _slots(priority: Array, codes: Array, slots: int) -> tuple[Array, Array]:
+    columns, rows = priority.shape
+    top, where = jax.lax.top_k(jnp.pad(priority.ravel(), (0, slots + 1)).astype(jnp.float32), slots + 1)
+    # Levels tied at the cut all stay out, or the order of the columns would choose among them.
+    used, where = top[:-1] > top[-1], where[:-1]
+    slot_columns = used[:, None] & ((where // rows)[:, None] == jnp.arange(columns, dtype=where.dtype)[None])
+    return slot_columns, jnp.where(used, codes.ravel()[where], MISSING - 1).astype(jnp.int32)
+
+
+def describe_columns(
+    x: Float[Array, "rows columns"], categorical: Array, score: Array, valid: Array, slots: int
+) -> tuple[Columns, Int[Array, "rows columns"], Cells, Float[Array, "columns summary"]]:
+    """The columns' statistics, the context's codes and cells, and a summary for the networks.
+
+    `score` is the target's normal rank, and `x` is NaN in the rows that are not `valid`.
+    """
+    present = ~jnp.isnan(x)
+    scores = jnp.where(present, score[:, None], 0).T
+    ordered, scores = jax.lax.sort((jnp.where(present, x, jnp.inf).T, scores), num_keys=1)
+    count, rows = present.sum(0).astype(x.dtype), valid.sum().astype(x.dtype)
+    place = jnp.arange(len(x), dtype=jnp.int32)[None]
+    first = jnp.isfinite(ordered) & ((place == 0) | (ordered != jnp.roll(ordered, 1, axis=1)))
+    distinct = first.sum(1).astype(x.dtype)
+    left, right = _bounds(ordered, ordered)
+    repeats = jnp.where(first, right - left, 0).astype(x.dtype)
+    live = (distinct > 1) | ((count > 0) & (count < rows))
+    centre = masked_mean(x, present)
+    scale = jnp.where(distinct > 1, jnp.sqrt(masked_mean((x - centre[None]) ** 2, present)) + 1e-30, 1)
+    slotted = _slots(level_priority(repeats, distinct, count, categorical), left + right, slots)
+    split = _best_split(ordered, scores, count)
+    columns = Columns(ordered, count, live, centre, scale, split, centre, centre, *slotted)
+
+    codes = rank_codes(ordered, x)
+    raw, known = _raw_bases(columns, x, codes), _known(x) & valid[:, None, None]
+    mean = masked_mean(raw, known)
+    deviation = jnp.sqrt(masked_mean((raw - mean[None]) ** 2, known))
+    gain = jnp.where(live[:, None] & (deviation > 1e-5), 1 / (deviation + 0.05), 0)
+    columns = columns._replace(basis_mean=mean, basis_gain=gain)
+    cells = embed(columns, x, codes)
+
+    correlation = masked_mean(cells.bases * score[:, None, None], valid)
+    z = cells.bases[..., 0]
+    summary = side_by_side(
+        3 * correlation,
+        jnp.arcsinh(jnp.abs(correlation) * jnp.sqrt(rows)) / 2,
+        categorical,
+        jnp.log1p(distinct) / jnp.log1p(rows),
+        4 / (distinct + 2),
+        1 - count / rows,
+        repeats.max(1) / rows,
+        masked_mean(cells.unlisted.astype(x.dtype), valid) + columns.slot_columns.any(0).astype(x.dtype),
+        jnp.arcsinh(masked_mean(z**3, valid)) / 2,
+        jnp.log1p(masked_mean(z**4, valid)) / 2 - 0.5,
+    )
+    return columns, codes, cells, summary

@@ -1,0 +1,27 @@
+"""The model's settings and its named sizes."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelConfig:
+    """Widths and depths fix the weights' shapes. The rest may differ between pretraining and use."""
+
+    width: int = 160
+    depth: int = 4
+    column_width: int = 96
+    column_depth: int = 2
+    solver: bool = True
+    early_rounds: int = 5
+    early_rows: int = 384
+    middle_rounds: int = 2
+    middle_rows: int = 1024
+    level_slots: int = 160
+
+
+SIZES = {
+    "tiny": ModelConfig(width=16, depth=2, column_width=16, column_depth=1, level_slots=16),
+    "small": ModelConfig(width=64, depth=2, column_width=64, column_depth=1, level_slots=64),
+    "base": ModelConfig(),
+    "large": ModelConfig(width=384, depth=8, column_width=192, column_depth=3),
+}

@@ -1,0 +1,98 @@
+"""The head: a blend of two monotone quantile functions.
+
+One is a free shape around the solver's centre, for precision. The other spreads probability over the target's
+knots, for atoms and for several modes.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+from scipy.special import ndtri
+
+from tfmjax.model.layers import HEADS, MLP, Dense, normalise, single
+from tfmjax.model.targets import Knots
+from tfmjax.model.tokens import Scale
+from tfmjax.scores import LEVELS
+
+_SEGMENTS = 40
+_EDGES = np.linspace(ndtri(LEVELS[0]), ndtri(LEVELS[-1]), _SEGMENTS + 1)[:, None]
+# With equal slopes, these ramps add up to the standard normal's quantiles.
+_RAMPS = (np.clip(ndtri(LEVELS), _EDGES[:-1], _EDGES[1:]) - np.clip(0, _EDGES[:-1], _EDGES[1:])).astype(np.float32)
+_KNOT_WEIGHTS = (0.6, 0.2, *[0.05] * HEADS, 0.0, 0.0, 0.0, 0.0, 0.0)
+_KNOT_WIDTH = 24
+
+
+class Reading(NamedTuple):
+    """All that the head knows of a query."""
+
+    tokens: Float[Array, "queries width"]
+    centre: Float[Array, " queries"]
+    doubt: Float[Array, " queries"]
+    errors: Float[Array, "queries heads"]  # each attention head's mean error
+    attended: Float[Array, "queries heads knots"]  # each knot's share, according to attention,
+    solved: Float[Array, "queries knots"]  # to the solver,
+    twinned: Float[Array, "queries knots"]  # and to the query's twins
+
+
+def _knot_quantiles(probability: Float[Array, "queries knots"], knots: Knots) -> Float[Array, "queries levels"]:
+    """Rises from each knot to the next: at once between atoms, and across half of each one's mass otherwise."""
+    below = jnp.cumsum(probability, axis=1)[:, :-1]
+    # A ramp spans at least two levels, so that its place has a gradient.
+    margin = probability * (1 - knots.atom[None]) / 2 + 1e-3
+    start, steepness = below - margin[:, :-1], 1 / (margin[:, :-1] + margin[:, 1:])
+    risen = jnp.clip((jnp.asarray(LEVELS, jnp.float32)[None, None] - start[..., None]) * steepness[..., None], 0, 1)
+    return single(knots.values[0]) + (risen * single(jnp.diff(knots.values))[None, :, None]).sum(1)
+
+
+class Head(nnx.Module):
+    def __init__(self, width: int, rngs: nnx.Rngs):
+        self.out = MLP(width, 2 * width, 3 + HEADS + _SEGMENTS + len(_KNOT_WEIGHTS), rngs, gain=0.03)
+        self.knot = Dense(len(_KNOT_WEIGHTS), _KNOT_WIDTH, rngs)
+        self.knot_context = Dense(width, _KNOT_WIDTH, rngs, gain=0.5)
+        self.knot_out = Dense(_KNOT_WIDTH, 1, rngs, gain=0.1)
+
+    def _probability(self, reading: Reading, weights: Array, edges: Array, knots: Knots) -> Array:
+        """`edges` lie midway between the knots, in units of the forecast's spread about its centre."""
+        real, prior = knots.share > 0, knots.share[None]
+        cdf = jnp.where(real[None, 1:], jax.nn.sigmoid(2 * jnp.arcsinh(edges)), 1)
+        around = jnp.diff(jnp.pad(cdf, ((0, 0), (1, 1)), constant_values=((0, 0), (0, 1))))
+        solved = single(reading.solved)
+        views = [
+            jnp.log(jnp.maximum(around, 0) + 1e-5),
+            jnp.log(0.03 * jax.nn.softplus((jnp.clip(solved, -1, 2) - 0.03) / 0.03) + 1e-4),
+            *jnp.log(reading.attended.swapaxes(0, 1) + 1e-4),
+            4 * jnp.clip(solved, -1, 2),
+            4 * reading.twinned,
+            *(jnp.broadcast_to(view, around.shape) for view in (jnp.log(prior + 1e-5), 2 * knots.atom[None])),
+            jnp.broadcast_to(jnp.abs(4 * jnp.cumsum(prior, axis=1) - 2 * prior - 2), around.shape),
+        ]
+        stacked, tokens = jnp.stack(views, axis=-1), normalise(reading.tokens)
+        hidden = jax.nn.gelu(self.knot(stacked / 3) + self.knot_context(tokens)[:, None])
+        weights = weights + jnp.array([_KNOT_WEIGHTS], jnp.float32)
+        logits = (stacked * weights[:, None]).sum(-1) + 2 * self.knot_out(hidden)[..., 0]
+        return jax.nn.softmax(jnp.where(real[None], logits, -1e9))
+
+    def __call__(self, reading: Reading, scale: Scale, knots: Knots) -> Float[Array, "queries levels"]:
+        """Quantiles of the standardised target."""
+        out = self.out(normalise(reading.tokens))
+        shift, widen, blend, skip, slopes, weights = jnp.split(out, np.cumsum([1, 1, 1, HEADS, _SEGMENTS]), axis=1)
+        warp, size = jax.tree.map(single, (scale.warp, scale.size))
+        spread = size * jnp.exp(jnp.clip(2 * widen, -9, 5) + 0.7 * reading.doubt[:, None])
+        correction = size * (skip * reading.errors).sum(1, keepdims=True) + spread * shift
+        centre = single(reading.centre)[:, None] + correction
+        shape = jnp.matmul(1.15 * jnp.exp(jnp.clip(2 * slopes, -9, 6)), _RAMPS, precision="highest")
+        smooth = warp.invert(centre + spread * shape)
+
+        edges = warp.apply(single(knots.values[1:] + knots.values[:-1]) / 2)
+        probability = self._probability(reading, weights, (edges[None] - centre) / (spread + 1e-3), knots)
+        # Knots that are not atoms are too coarse for a precise fit, and none serves a query far beyond them.
+        atomic = knots.share @ knots.atom
+        beyond = jnp.maximum(
+            jnp.abs(centre - jnp.clip(centre, *warp.apply(single(knots.values[:: len(edges)])))) - 1, 0
+        )
+        share = jax.nn.sigmoid(5 * blend - 1.5 + 3 * atomic + 1.5 * (1 - atomic) * jnp.log(size) - 4 * beyond)
+        return (1 - share) * smooth + share * _knot_quantiles(probability, knots)

@@ -1,0 +1,49 @@
+"""Inverse Cholesky factors from matrix products, which accelerators run far faster than batched LAPACK calls."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+def _leaf_rows() -> int:
+    return 640 if jax.default_backend() == "cpu" else 128
+
+
+def inverse_root(matrix: Float[Array, "rows rows"]) -> Float[Array, "rows rows"]:
+    """The upper triangular `U` with `U @ U.T` the inverse of a positive definite matrix."""
+    rows = len(matrix)
+    if rows <= _leaf_rows():
+        lower = jnp.linalg.cholesky(matrix, symmetrize_input=False)
+        return jax.scipy.linalg.solve_triangular(lower, jnp.eye(rows, dtype=matrix.dtype), lower=True).T
+    half = rows // 2
+    first = inverse_root(matrix[:half, :half])
+    link = matrix[half:, :half] @ first
+    second = inverse_root(matrix[half:, half:] - link @ link.T)
+    return jnp.block([[first, -(first @ link.T) @ second], [jnp.zeros_like(link), second]])
+
+
+def square(root: Float[Array, "rows rows"]) -> Float[Array, "rows rows"]:
+    """`root @ root.T` for an upper triangular root, without multiplying its zeros."""
+    if len(root) <= 640:
+        return root @ root.T
+    half = len(root) // 2
+    first, link, second = root[:half, :half], root[:half, half:], root[half:, half:]
+    corner = link @ second.T
+    return jnp.block([[square(first) + link @ link.T, corner], [corner.T, square(second)]])
+
+
+def solve(root: Float[Array, "rows rows"], values: Float[Array, "rows outputs"]) -> Float[Array, "rows outputs"]:
+    return root @ (values.T @ root).T
+
+
+@jax.custom_jvp
+def differentiable_solve(matrix: Array, root: Array, values: Array) -> Array:
+    """`solve`, with the derivative in `matrix` taken implicitly: the backward pass needs no factorisation."""
+    return solve(root, values)
+
+
+@differentiable_solve.defjvp
+def _differentiate(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    _, root, values = primals
+    solution = solve(root, values)
+    return solution, solve(root, tangents[2] - tangents[0] @ solution)

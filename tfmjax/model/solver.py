@@ -1,0 +1,94 @@
+"""The final kernel regression. It forecasts every row without that row's twins, for context and queries alike."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from tfmjax.model import guide as guiding
+from tfmjax.model import linalg
+from tfmjax.model.cells import Cells
+from tfmjax.model.context import Context
+from tfmjax.model.covariance import Guidance, Metric, Points, covariance, least_noise, metric, place, with_noise
+from tfmjax.model.layers import clip_gradient, single
+from tfmjax.model.steering import Pilot, State
+
+frozen = jax.lax.stop_gradient
+
+
+class Forecast(NamedTuple):
+    means: Float[Array, "rows outputs"]  # the warped target, the plain one, its normal rank, then each knot's share
+    variance: Float[Array, " rows"]
+    surroundings: Float[Array, "rows surroundings"]
+    distances: Float[Array, "2 rows context"]
+
+
+class Solution(NamedTuple):
+    """All that a query needs from the two solves."""
+
+    projection: Array
+    points: Points
+    pilot_metric: Metric
+    pilot_coefficients: Array
+    residuals: guiding.Residuals
+    overview: Array
+    metric: Metric
+    guidance: Guidance
+    root: Array
+    coefficients: Array
+
+
+def soften(cells: Cells) -> Array:
+    """Bases for the networks, which outliers must not swamp."""
+    return 4 * jnp.tanh(single(cells.bases) / 4)
+
+
+def solve(guide: guiding.Guide, context: Context, state: State, pilot: Pilot) -> tuple[Solution, Forecast]:
+    """The solution, and a leave-one-out forecast for each context row."""
+    groups, leads, leader, evidence = context.groups, context.twins.leads, context.twins.leader, pilot.evidence
+    warped, bases = groups.warped[:, evidence.warp], soften(context.cells)
+    residuals = guiding.study(warped - evidence.left_out[:, 0], evidence.left_out, bases, leads)
+    around = guiding.surroundings(residuals, evidence.left_out, bases, evidence.distance, left_out=True)[leader]
+    overview = guide.overview(state.tokens[0], guiding.summarise(residuals, around, leads))
+    guidance = guide(around, overview, residuals.size)
+    log_noise = guide.log_noise(around, overview, residuals, groups.weight)
+
+    # The queries' share of the gradient nearly cancels the context's, so the limit applies to their sum.
+    settings, log_noise = clip_gradient((state.settings, log_noise), 1.0)
+    final = metric(settings, context.columns)
+    kernel = covariance(pilot.points, None, final, (guidance, guidance))
+    noise = jnp.exp(log_noise.astype(warped.dtype)) * (final.variances[2] + final.variances[3] / groups.weight)
+    matrix = with_noise(kernel, noise, leads)
+    root = linalg.inverse_root(frozen(matrix))
+    outputs = jnp.where(leads[:, None], jnp.column_stack([warped, groups.warped[:, 0], groups.score, groups.knot]), 0)
+    coefficients = linalg.differentiable_solve(matrix, root, outputs)
+
+    # Only the queries' means carry a gradient: the rest would cost a cubic backward pass.
+    leverage = (root**2).sum(1)
+    means = outputs - coefficients / leverage[:, None]
+    variance = _with_noise(1 / leverage - noise - least_noise(kernel.prior), kernel.prior, final)
+    forecast = Forecast(means[leader], variance[leader], around, single(jnp.stack(kernel.distances)))
+    pilot_parts = state.projection, pilot.points, pilot.metric, evidence.coefficients
+    return Solution(*pilot_parts, residuals, overview, final, guidance, root, coefficients), frozen(forecast)
+
+
+def _with_noise(latent: Array, prior: Array, metric: Metric) -> Array:
+    return jnp.maximum(latent, 0) + least_noise(prior) + metric.variances[2] + metric.variances[3]
+
+
+def forecast(guide: guiding.Guide, solution: Solution, cells: Cells, leads: Array) -> Forecast:
+    points = place(cells, solution.projection)
+    pilot = covariance(points, solution.points, solution.pilot_metric)
+    parts = [part @ solution.pilot_coefficients[:, 0] for part in pilot.parts]
+    means = jnp.column_stack([pilot.total @ solution.pilot_coefficients, *parts])
+    distance = single(pilot.distances[0] + pilot.distances[1])
+    around = guiding.surroundings(solution.residuals, means, soften(cells), distance, left_out=False)
+
+    guidance = guide(around, solution.overview, solution.residuals.size)
+    kernel = covariance(points, solution.points, solution.metric, (guidance, solution.guidance))
+    cross = jnp.where(leads[None], kernel.total, 0)
+    variance = _with_noise(kernel.prior - ((cross @ solution.root) ** 2).sum(1), kernel.prior, solution.metric)
+    return Forecast(
+        cross @ solution.coefficients, frozen(variance), around, frozen(single(jnp.stack(kernel.distances)))
+    )

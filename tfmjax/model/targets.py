@@ -1,0 +1,124 @@
+"""Views of the target: standardised, ranked, warped, and assigned to knots that sit on its atoms."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax.scipy.special import ndtri
+from jaxtyping import Array, Bool, Float, Int
+
+from tfmjax.model.layers import masked_mean, single
+
+KNOTS = 32
+TARGET_SUMMARY = 8
+# A warp is a logarithm whose origin lies beyond the least value (or, if negative, the greatest) by this
+# multiple of that value's distance from the mean. Measuring from the data keeps it free of units and offsets.
+_ORIGINS = (1.5, 0.4, 0.12, 0.03, -1.0, -0.2)
+WARPS = len(_ORIGINS) + 1
+
+
+class Warp(NamedTuple):
+    """`log1p(bend * (y - anchor)) / bend`, standardised. No bend is the identity."""
+
+    bend: Array
+    anchor: Array
+    reach: Array
+    centre: Array
+    scale: Array
+
+    def apply(self, y: Array) -> Array:
+        bend = jnp.where(self.bend == 0, 1, self.bend)
+        bent = jnp.log1p(jnp.maximum(bend * (y - self.anchor), 0)) / bend
+        return (jnp.where(self.bend == 0, y, bent) - self.centre) / self.scale
+
+    def invert(self, warped: Array) -> Array:
+        """The inverse turns straight at `reach`, a little past the context, so that it cannot overflow."""
+        bend, bent = jnp.where(self.bend == 0, 1, self.bend), warped * self.scale + self.centre
+        curved = jnp.minimum(bend * bent, self.reach)
+        y = self.anchor + (jnp.expm1(curved) + jnp.exp(self.reach) * (bend * bent - curved)) / bend
+        return jnp.where(self.bend == 0, bent, y)
+
+
+class Knots(NamedTuple):
+    """Every value of a discrete target; otherwise its quantiles, of which atoms are always some."""
+
+    values: Float[Array, " knots"]
+    share: Float[Array, " knots"]  # of the rows, nearest to this knot; zero for padding
+    atom: Float[Array, " knots"]  # of those rows, exactly on it
+
+
+class Target(NamedTuple):
+    centre: Array
+    scale: Array
+    warps: Warp  # each field has an entry for each warp
+    knots: Knots
+    summary: Float[Array, " summary"]
+
+
+class Outcomes(NamedTuple):
+    """The context's targets, row by row. Padding holds zeros."""
+
+    valid: Bool[Array, " rows"]
+    weight: Float[Array, " rows"]
+    codes: Int[Array, " rows"]
+    score: Float[Array, " rows"]
+    warped: Float[Array, "rows warps"]  # the first is the standardised target itself
+    knot: Bool[Array, "rows knots"]
+
+
+def _warps(y: Array, valid: Array, low: Array, high: Array) -> tuple[Warp, Array]:
+    origins = jnp.asarray(_ORIGINS, y.dtype)
+    anchor = jnp.pad(jnp.where(origins > 0, low, high), (1, 0))
+    bend = jnp.pad(1 / (origins * (jnp.abs(anchor[1:]) + 1e-6)), (1, 0))
+    reach = jnp.log1p(jnp.abs(bend) * (high - low)) + 0.5
+    warp = Warp(bend[None], anchor[None], reach[None], jnp.zeros_like(bend)[None], jnp.ones_like(bend)[None])
+    bent = warp.apply(y[:, None])
+    centre = masked_mean(bent, valid)
+    scale = jnp.sqrt(masked_mean((bent - centre[None]) ** 2, valid)) + 1e-20
+    return Warp(bend, anchor, reach, centre, scale), jnp.where(valid[:, None], (bent - centre[None]) / scale[None], 0)
+
+
+def _firsts(ordered: Array) -> Array:
+    return jnp.isfinite(ordered) & (ordered != jnp.pad(ordered[:-1], (1, 0), constant_values=-jnp.inf))
+
+
+def _first_distinct(ordered: Array) -> Array:
+    """The least distinct values, one for each knot; infinity where there are too few."""
+    wanted = jnp.arange(1, KNOTS + 1, dtype=jnp.int32)
+    hit = jnp.cumsum(_firsts(ordered).astype(jnp.int32))[None] >= wanted[:, None]
+    return jnp.where(hit, ordered[None], jnp.inf).min(1)
+
+
+def _knots(y: Array, ordered: Array, valid: Array, high: Array) -> tuple[Knots, Array]:
+    spaced = ordered[jnp.arange(KNOTS) * (valid.sum() - 1) // (KNOTS - 1)]
+    values = jnp.where(_firsts(ordered).sum() <= KNOTS, _first_distinct(ordered), _first_distinct(spaced))
+    # The cut is off centre so that rounding cannot decide where a value midway between two knots goes.
+    index = (y[:, None] > (0.5001 * values[:-1] + 0.4999 * values[1:])[None]).sum(1)
+    knot = valid[:, None] & (index[:, None] == jnp.arange(KNOTS)[None])
+    near, exact = single(knot.sum(0)), single((knot & (y[:, None] == values[None])).sum(0))
+    atom = jnp.maximum(exact - 1, 0) / jnp.maximum(near - 1, 1)
+    return Knots(jnp.minimum(values, high), near / near.sum(), atom), knot
+
+
+def describe_target(y: Float[Array, " rows"], weight: Float[Array, " rows"]) -> tuple[Target, Outcomes]:
+    valid = ~jnp.isnan(y)
+    rows, centre = valid.sum().astype(y.dtype), masked_mean(y, valid)
+    scale = jnp.sqrt(masked_mean((y - centre) ** 2, valid)) + 1e-20
+    y = jnp.where(valid, (y - centre) / scale, 0)
+    ordered = jnp.sort(jnp.where(valid, y, jnp.inf))
+    low, high = ordered[0], ordered[valid.sum() - 1]
+    left, right = jnp.searchsorted(ordered, y), jnp.searchsorted(ordered, y, side="right")
+    score = jnp.where(valid, ndtri(((left + right).astype(y.dtype) + 1) / (2 * rows + 2)), 0)
+    warps, warped = _warps(y, valid, low, high)
+    knots, knot = _knots(y, ordered, valid, high)
+    distinct = _firsts(ordered).sum().astype(y.dtype)
+    shares = masked_mean(jnp.stack([y == low, y == high, right - left == 1], axis=1).astype(y.dtype), valid)
+    shape = [
+        jnp.log(distinct) / jnp.log1p(rows),
+        (distinct <= KNOTS).astype(y.dtype),
+        4 / (distinct + 2),
+        jnp.arcsinh(masked_mean(y**3, valid)) / 2,
+        jnp.log1p(masked_mean(y**4, valid)) / 2 - 0.5,
+    ]
+    summary = single(jnp.concatenate([jnp.stack(shape), 2 * jnp.sqrt(shares)]))
+    outcomes = Outcomes(valid, jnp.where(valid, weight, 0), left + right, score, warped, knot)
+    return Target(centre, scale, warps, knots, summary), outcomes

@@ -1,0 +1,26 @@
+"""What pretraining minimises."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from tfmjax.model import Model
+from tfmjax.scores import WEIGHTS, weighted_scores
+from tfmjax.table import Table
+
+_CRLS_PER_CRPS = 3.2  # for a normal forecast that is right; it makes `crls_share` a share of like things
+_LEAST_SCORE = 2e-4  # in standard deviations of the target: below this, a table counts as solved
+
+
+def table_losses(
+    model: Model, tables: Table, *, crls_share: float = 0.0, backend: str | None = None
+) -> Float[Array, " tables"]:
+    """The log of each table's mean score, so that a table counts alike however easy it is.
+
+    The model bounds each table's gradient, so differentiate the sum of these and divide afterwards.
+    """
+    weights = (1 - crls_share) * WEIGHTS["crps"] + crls_share * WEIGHTS["crls"] / _CRLS_PER_CRPS
+    scores = weighted_scores(jax.vmap(model)(tables), tables.query_y, weights[None], backend=backend)[..., 0]
+    asked = ~jnp.isnan(tables.query_y)
+    mean = jnp.where(asked, scores, 0).sum(1) / asked.sum(1).astype(scores.dtype)
+    return jnp.log(mean / jnp.nanstd(tables.y, axis=1) + _LEAST_SCORE)
