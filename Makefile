@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+WORKDIR ?= out/quick
+
+# Trust the certificates that the system trusts, as behind a company proxy.
+export UV_SYSTEM_CERTS ?= 1
+
+.PHONY: setup test run lint wheel-check requirements
+
+setup: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml requirements.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements.txt -e ".[dev,rivals,text]"
+	touch $@
+
+test: setup
+	$(BIN)/python -m pytest
+
+run: setup
+	$(BIN)/python -m experiments.pretrain --flagfile=experiments/flags/quick.flags --workdir=$(WORKDIR)
+	$(BIN)/python -m experiments.diabetes $(WORKDIR)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel-check: setup
+	.ci/check-wheel $(BIN)
+
+requirements: setup
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --extra dev --extra rivals --extra text \
+		--custom-compile-command "make requirements" pyproject.toml -o requirements.txt
