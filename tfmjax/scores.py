@@ -1,9 +1,19 @@
-"""Proper scores of 999-quantile forecasts."""
+"""Proper scores of 999-quantile forecasts. Lower is better, and each has the units of the target.
+
+With levels `t = k / 1000` and the pinball loss `p_t(u) = max(t * u, (t - 1) * u)`, every score is
+
+    sum_k w(t_k) * p_t(y - q_k) / 1000
+
+for a weight function `w`: the quantile-weighted CRPS of Gneiting and Ranjan (2011), on a grid.
+"""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from tfmjax_kernels import weighted_pinball
+
+from tfmjax_kernels import weighted_pinball, weighted_pinball_numpy
 
 LEVELS = np.arange(1, 1000) / 1000
 WEIGHTS = {
@@ -15,19 +25,52 @@ WEIGHTS = {
     "crps_right": 2 * LEVELS**2,
 }
 
-
-def weighted_scores(quantiles, y, weights, *, backend=None):
-    if not any(isinstance(array, jax.Array) for array in (quantiles, y, weights)):
-        error = np.asarray(y, float)[..., None] - quantiles
-        return np.maximum(LEVELS * error, (LEVELS - 1) * error) @ np.asarray(weights).T / 1000
-    dtype = jnp.promote_types(quantiles.dtype, jnp.float32)
-    rest = [jnp.asarray(array, dtype) for array in (jnp.ravel(y), LEVELS, weights / 1000)]
-    return weighted_pinball(quantiles.reshape(-1, 999), *rest).reshape(*jnp.shape(y), len(weights))
+# A JAX array for JAX input, and a NumPy array for anything else that NumPy can read, such as a pandas column.
+AnyArray = Any
 
 
-def crps(quantiles, y, *, backend=None):
-    return weighted_scores(quantiles, y, WEIGHTS["crps"][None], backend=backend)[..., 0]
+def crps(quantiles: AnyArray, y: AnyArray, *, backend: str | None = None) -> AnyArray:
+    """The continuous ranked probability score of each row, with `w(t) = 2`.
+
+    It approximates `integral (F(z) - [y <= z])^2 dz` (Matheson and Winkler, 1976). See `weighted_scores`.
+    """
+    return weighted_scores(quantiles, y, WEIGHTS["crps"], backend=backend)
 
 
-def crls(quantiles, y, *, backend=None):
-    return weighted_scores(quantiles, y, WEIGHTS["crls"][None], backend=backend)[..., 0]
+def crls(quantiles: AnyArray, y: AnyArray, *, backend: str | None = None) -> AnyArray:
+    """The continuous ranked logarithmic score of each row, with `w(t) = 1 / (t * (1 - t))`.
+
+    It approximates `-integral log |F(z) - [y > z]| dz` (Juutilainen, Tamminen and Röning, 2012). Far outside the
+    quantiles the grid caps its growth at about 7.5 per unit of y, so it is always finite. See `weighted_scores`.
+    """
+    return weighted_scores(quantiles, y, WEIGHTS["crls"], backend=backend)
+
+
+def weighted_scores(quantiles: AnyArray, y: AnyArray, weights: AnyArray, *, backend: str | None = None) -> AnyArray:
+    """Several scores from one pass over the quantiles.
+
+    Args:
+        quantiles: `[..., 999]`, at `LEVELS`.
+        y: `[...]`, never broadcast. NaN masks a row: its score is NaN and its gradient is zero.
+        weights: `[scores, 999]`, such as a stack of entries of `WEIGHTS`; or `[999]` for one score. None is negative.
+        backend: one of `tfmjax_kernels.BACKENDS`. It runs or raises; None means "xla".
+
+    Returns:
+        `[..., scores]`, or `[...]` for one-dimensional weights. JAX quantiles, or any traced argument, give a JAX
+        array. Other input gives NumPy float64, and keeps float64 precision whatever JAX's own setting.
+    """
+    check_quantiles(quantiles)
+    if not isinstance(weights, jax.Array):
+        weights = np.asarray(weights, float)
+        if not weights.min(initial=0) >= 0:
+            raise ValueError(f"weights must be zero or more for a score to be proper, got {weights.min()}.")
+    weights = weights / 1000
+    if isinstance(quantiles, jax.Array) or any(isinstance(array, jax.core.Tracer) for array in (y, weights)):
+        y = y if isinstance(y, jax.Array) else np.asarray(y, float)
+        return weighted_pinball(jnp.asarray(quantiles), y, weights, backend=backend)
+    return weighted_pinball_numpy(np.asarray(quantiles), np.asarray(y, float), np.asarray(weights), backend=backend)
+
+
+def check_quantiles(quantiles: AnyArray) -> None:
+    if np.shape(quantiles)[-1:] != LEVELS.shape:
+        raise ValueError(f"quantiles must have shape [..., 999], at levels k/1000, got {np.shape(quantiles)}.")

@@ -1,8 +1,15 @@
-"""The definition of the operation, written for reading. Every other back end is tested against it."""
+"""The definition of the operation, written for reading."""
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+
+
+def pinball(
+    quantiles: Float[Array, "rows levels"], y: Float[Array, " rows"], levels: Float[Array, " levels"]
+) -> Float[Array, "rows levels"]:
+    error = y[:, None] - quantiles.astype(y.dtype)
+    return jnp.maximum(levels[None] * error, (levels[None] - 1) * error)
 
 
 def weighted_pinball(
@@ -11,7 +18,4 @@ def weighted_pinball(
     levels: Float[Array, " levels"],
     weights: Float[Array, "scores levels"],
 ) -> Float[Array, "rows scores"]:
-    masked = jnp.isnan(y)[:, None]
-    error = jnp.where(masked, 0, y[:, None] - quantiles.astype(y.dtype))
-    loss = jnp.maximum(levels[None] * error, (levels[None] - 1) * error)
-    return jnp.where(masked, jnp.nan, jnp.matmul(loss, weights.T, precision=jax.lax.Precision.HIGHEST))
+    return jnp.matmul(pinball(quantiles, y, levels), weights.T, precision=jax.lax.Precision.HIGHEST)

@@ -1,0 +1,49 @@
+"""The operation on NumPy arrays, in their own precision, with flat memory and few compilations."""
+
+import jax
+import numpy as np
+
+from tfmjax_kernels.operation import check_arguments, weighted_pinball
+
+# Only these row counts are ever compiled. Each is a multiple of 16, so an aligned block is followed by another.
+BLOCK_ROWS = (8192, 512, 128)
+# On a CPU, XLA reads an array in place if it starts on such a boundary, and copies it otherwise.
+ALIGNMENT = 64
+
+
+def weighted_pinball_numpy(
+    quantiles: np.ndarray, y: np.ndarray, weights: np.ndarray, *, backend: str | None = None
+) -> np.ndarray:
+    """`weighted_pinball` for arrays on the host. Float64 is honoured whatever JAX's own setting."""
+    check_arguments(quantiles, y, weights, backend)
+    shape = (*y.shape, *weights.shape[:-1])
+    quantiles, y = quantiles.reshape(-1, weights.shape[-1]), y.ravel()
+    if backend not in (None, "xla", "reference"):
+        # The kernels work in float32, where a large offset would swallow the errors.
+        quantiles, y = (quantiles - y[:, None]).astype(np.float32), np.zeros(len(y), np.float32)
+    elif quantiles.dtype != np.float32:
+        quantiles = quantiles.astype(np.float64, copy=False)
+    loss = np.empty((len(y), *weights.shape[:-1]))
+    # Data on the host is scored sooner than it is sent to an accelerator, and TPUs lack float64.
+    device = None if backend in ("gpu", "tpu") else jax.local_devices(backend="cpu")[0]
+    # The arrays stay concrete even if the caller is being traced.
+    with jax.enable_x64(True), jax.default_device(device), jax.core.eval_context():
+        blocks = _blocks(quantiles)
+        results = [weighted_pinball(quantiles[rows], y[rows], weights, backend=backend) for rows in blocks]
+        for rows, result in zip(blocks, results, strict=True):
+            loss[rows] = result
+    return loss.reshape(shape)
+
+
+def _blocks(quantiles: np.ndarray) -> list[slice | np.ndarray]:
+    """Aligned slices, then the rows left at both ends, repeated to fill blocks of the smallest size."""
+    address, stride = quantiles.ctypes.data, quantiles.strides[0]
+    first = next((row for row in range(min(16, len(quantiles))) if (address + row * stride) % ALIGNMENT == 0), 0)
+    blocks: list[slice | np.ndarray] = []
+    start = first
+    for size in BLOCK_ROWS:
+        while start + size <= len(quantiles):
+            blocks.append(slice(start, start + size))
+            start += size
+    left = np.r_[:first, start : len(quantiles)]
+    return blocks + [np.resize(left[index : index + size], size) for index in range(0, len(left), size)]

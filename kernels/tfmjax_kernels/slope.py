@@ -1,0 +1,9 @@
+"""The pinball loss is `slope * (y - q)`, and the slope depends on the sign of `y - q` alone."""
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+
+def pinball_slope(error: Array, levels: Array) -> Array:
+    """The derivative with respect to `error`, which may be just its sign. A tie takes the mean of both sides."""
+    return jnp.where(error > 0, levels, jnp.where(error < 0, levels - 1, levels - 0.5))
