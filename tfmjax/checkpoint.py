@@ -133,8 +133,8 @@ def build_model(config: ModelConfig, params: Params) -> Model:
     if wanted != found:
         name = min(name for name in wanted | found if wanted.get(name) != found.get(name))
         raise ValueError(
-            f"The weights do not fit this version of the model: {name} has shape {found.get(name)}, "
-            f"where the model has {wanted.get(name)}."
+            f"The weights do not fit the model: {name} has shape {found.get(name)}, "
+            f"and the model needs {wanted.get(name)}."
         )
     graph, state = nnx.split(model)
     nnx.replace_by_pure_dict(state, params)

@@ -26,6 +26,7 @@ class Launch:
 
     Attributes:
         preset: A flagfile that ships with the package: quick, cpu, h100, full or continued.
+        continued: Refuse to start without init_from and tables, as a guard against forgetting either.
         distributed: Join the other hosts of a Slurm job or a TPU pod, which JAX finds by itself.
         coordinator: Elsewhere, the HOST:PORT of process 0. It implies distributed.
         processes: With coordinator, the number of processes.
@@ -33,21 +34,28 @@ class Launch:
     """
 
     preset: str | None = None
+    continued: bool = False
     distributed: bool = False
     coordinator: str | None = None
     processes: int | None = None
     process_id: int | None = None
 
     def __post_init__(self) -> None:
-        if self.coordinator is None and (self.processes, self.process_id) != (None, None):
-            raise ValueError("--processes and --process_id need --coordinator=HOST:PORT.")
+        if len({value is None for value in (self.coordinator, self.processes, self.process_id)}) > 1:
+            raise ValueError("Give --coordinator, --processes and --process_id together, or none of them.")
+
+    def join_hosts(self) -> None:
+        if self.coordinator is not None:
+            cluster = (self.coordinator, self.processes, self.process_id)
+            jax.distributed.initialize(*cluster, cluster_detection_method="deactivate")
+        elif self.distributed:
+            jax.distributed.initialize()
 
 
 def main(argv: Sequence[str]) -> None:
     with flags.exit_on(ValueError, OSError, FloatingPointError):
         launch, settings, run = read_flags(argv)
-        if launch.distributed or launch.coordinator is not None:
-            jax.distributed.initialize(launch.coordinator, launch.processes, launch.process_id)
+        launch.join_hosts()
         # Imported late: --help stays quick, and nothing may touch a device before the hosts have met.
         from tfmjax.training.loop import pretrain
 
@@ -65,6 +73,8 @@ def read_flags(argv: Sequence[str]) -> tuple[Launch, TrainSettings, RunSettings]
         if values.preset not in presets:
             raise ValueError(f"--preset must be one of {', '.join(presets)}, not {values.preset!r}.")
         values = _parse([argv[0], f"--flagfile={presets[values.preset]}", *argv[1:]])
+    if values.continued and None in (values.init_from, values.tables):
+        raise ValueError("Continued pretraining needs --init_from and --tables.")
     return flags.read(values, Launch), flags.read(values, TrainSettings), flags.read(values, RunSettings)
 
 

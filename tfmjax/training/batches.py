@@ -7,10 +7,11 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from tfmjax.checkpoint import Params, absolute
+from tfmjax.checkpoint import absolute
 from tfmjax.table import Table
 from tfmjax.tables import table_files
 from tfmjax.training.devices import Devices
+from tfmjax.training.layout import Vector
 from tfmjax.training.programs import Programs
 from tfmjax.training.real_tables import RealTables
 from tfmjax.training.settings import BatchShape, RunSettings, TrainSettings
@@ -84,10 +85,10 @@ class Validation:
             for batch in settings.distinct_shapes
         }
 
-    def losses(self, programs: Programs, params: Params) -> dict[BatchShape, float]:
+    def losses(self, programs: Programs, weights: Vector) -> dict[BatchShape, float]:
         """The mean loss at each shape."""
         return {
-            batch: float(np.mean([programs.gradient(batch, params, t).loss.item() / batch.tables for t in held]))
+            batch: float(np.mean([programs.gradient(batch, weights, t).loss.item() / batch.tables for t in held]))
             for batch, held in self._batches.items()
         }
 

@@ -42,9 +42,10 @@ def transformer(settings: TrainSettings, backend: str | None) -> Learner:
     else:
         saved, pretrained = checkpoint.read_checkpoint(settings.init_from)
         config = _configure(saved, settings)
-        if config != saved:
-            raise ValueError(f"init_from holds {saved}, but size, solver and model_options ask for {config}.")
-        checkpoint.build_model(config, pretrained)  # Refuses weights that do not fit, before anything compiles.
+        try:
+            checkpoint.build_model(config, pretrained)
+        except ValueError as error:
+            raise ValueError(f"init_from holds {saved}, and this run asks for {config}. {error}") from None
 
     def initialise(key: PRNGKeyArray) -> Params:
         return checkpoint.params_of(Model(config, rngs=nnx.Rngs(key)))
@@ -60,7 +61,7 @@ def _configure(default: ModelConfig, settings: TrainSettings) -> ModelConfig:
     if settings.size is not None and settings.size not in SIZES:
         raise ValueError(f"size must be one of {', '.join(SIZES)}, not {settings.size!r}.")
     config = default if settings.size is None else SIZES[settings.size]
-    changes: dict[str, Any] = {} if settings.solver is None else {"solver": settings.solver}
+    changes: dict[str, Any] = {"solver": default.solver if settings.solver is None else settings.solver}
     names = [field.name for field in dataclasses.fields(config)]
     for option in settings.model_options:
         name, _, value = option.partition("=")

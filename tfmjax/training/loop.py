@@ -73,10 +73,14 @@ class _Loop:
         monitor.say(f"Compiling {len(settings.distinct_shapes)} shape(s) for {devices}.")
         self._programs = programs = Programs(settings, learner, devices, resuming=workdir.resuming)
         self._batches = Batches(settings, real, programs, devices)
-        self._state = devices.replicate(workdir.restore(programs.abstract_state)) if workdir.resuming else programs.start()
-        weights = sum(leaf.size for leaf in jax.tree.leaves(self._state.params))
+        if workdir.resuming:
+            self._state = devices.replicate(workdir.restore(programs.abstract_state, programs.layout))
+        else:
+            self._state = programs.start()
         verb = f"Resuming at step {self._position.step}" if workdir.resuming else "Starting"
-        monitor.say(f"{verb} with {weights:,} weights, after {time.monotonic() - began:.0f} s of start-up.")
+        monitor.say(
+            f"{verb} with {programs.layout.size:,} weights, after {time.monotonic() - began:.0f} s of start-up."
+        )
 
     def train(self) -> None:
         settings, run, position = self._settings, self._run, self._position
@@ -114,7 +118,7 @@ class _Loop:
         """Queue one step on the devices, without waiting for it."""
         programs, step, accumulate = self._programs, self._position.step, self._settings.accumulate
         batch, numbers = self._settings.shape_at(step), range(step * accumulate, (step + 1) * accumulate)
-        gradients = (programs.gradient(batch, self._state.params, self._batches.take(number)) for number in numbers)
+        gradients = (programs.gradient(batch, self._state.weights, self._batches.take(number)) for number in numbers)
         self._state, metrics = programs.update(self._state, functools.reduce(programs.add, gradients), rates)
         metrics.copy_to_host_async()
         sources = {"real" if self._batches.is_real(number) else "synthetic" for number in numbers}
@@ -141,7 +145,7 @@ class _Loop:
     def _save(self) -> None:
         self._collect(leave=0)
         self._position.seconds = self._shared_seconds()
-        self._workdir.save(self._state, self._position)
+        self._workdir.save(self._state, self._programs.layout, self._position)
 
     def _validate(self) -> None:
         if self._validation:
@@ -160,7 +164,7 @@ class _Loop:
             return
         for batch in self._settings.distinct_shapes:
             drawing, tables = _timed(self._programs.draw, batch, 0)
-            learning, _ = _timed(self._programs.gradient, batch, self._state.params, tables)
+            learning, _ = _timed(self._programs.gradient, batch, self._state.weights, tables)
             total = drawing + learning
             self._monitor.say(
                 f"{batch}: {total:.4f} s a batch before the update, {batch.tables / total:,.1f} tables/s, "

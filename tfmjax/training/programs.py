@@ -16,6 +16,7 @@ from tfmjax.checkpoint import Params
 from tfmjax.table import Shape, Table
 from tfmjax.training import optimizer, step
 from tfmjax.training.devices import Devices
+from tfmjax.training.layout import Layout, Vector
 from tfmjax.training.learner import Learner
 from tfmjax.training.settings import BatchShape, TrainSettings
 from tfmjax.training.step import Gradient, Rates, State
@@ -33,44 +34,39 @@ class Programs:
         self._indices = {batch: devices.scatter(devices.local_indices(batch)) for batch in shapes}
         self._counted = {batch: devices.scatter(devices.local_slots(batch) < batch.tables) for batch in shapes}
         float64 = devices.platform != "tpu" if settings.float64 is None else settings.float64
-        direction = optimizer.direction(settings.optimizer)
+        initialise = partial(_initialise, learner)
+        self.layout = layout = Layout(learner.pretrained or jax.eval_shape(initialise, self._seed))
+        direction = optimizer.direction(settings.optimizer, layout)
+        self.draws = settings.tables is None or settings.real_share < 1
 
-        def initialise(seed: Array) -> Params:
-            # Batches fold their numbers into the same key, and none has this one.
-            return learner.initialise(jax.random.fold_in(jax.random.key(seed), np.uint32(2**32 - 1)))
-
-        with ThreadPoolExecutor(_COMPILER_THREADS) as pool, jax.enable_x64(False):
-            self._pool = pool
-            params = jax.eval_shape(initialise, self._seed)
-            self.abstract_state: State = jax.eval_shape(partial(step.start, direction), params)
-            scalar: Any = jax.ShapeDtypeStruct((), np.float32)
-            summed, rates = Gradient(scalar, params, scalar), Rates(*[scalar] * len(Rates._fields))
-
+        scalar: Any = jax.ShapeDtypeStruct((), np.float32)
+        vector: Any = jax.ShapeDtypeStruct((layout.size,), np.float32)
+        summed, rates = Gradient(scalar, vector, scalar), Rates(*[scalar] * len(Rates._fields))
+        start, update = partial(step.start, direction), partial(step.update, direction, layout)
+        with ThreadPoolExecutor(_COMPILER_THREADS) as self._pool, jax.enable_x64(False):
             # The slowest to compile go first.
             with jax.enable_x64(float64):
-                self._gradient = {batch: self._compile_gradient(batch, params) for batch in shapes}
-            self.draws = settings.tables is None or settings.real_share < 1
+                self._gradient = {batch: self._compile_gradient(batch, vector) for batch in shapes}
             self._draw = {batch: self._compile_draw(batch, prior) for batch in shapes if self.draws}
-            update = partial(step.update, direction)
-            self._update = self._compile(update, self.abstract_state, summed, rates, donate_argnums=0)
-            if settings.accumulate > 1:
-                self._add = self._compile(optax.tree.add, summed, summed, donate_argnums=0)
-            if not resuming:
-                self._start = self._compile(partial(step.start, direction), params)
             if not resuming and learner.pretrained is None:
-                self._initialise = self._compile(initialise, self._seed)
+                # It runs once, and optimising it for a CPU would take longer than all the rest but the model.
+                options = {"xla_backend_optimization_level": 0} if devices.platform == "cpu" else {}
+                self._initialise = self._compile(initialise, self._seed, compiler_options=options)
+            self.abstract_state: State = jax.eval_shape(start, vector)
+            self._update = self._compile(update, self.abstract_state, summed, rates, donate_argnums=0)
+            self._add = self._compile(optax.tree.add, summed, summed, donate_argnums=0)
+            self._start = self._compile(start, vector)
 
     def start(self) -> State:
         """The state before the first step."""
-        if self._learner.pretrained is None:
-            return self._start.result()(self._initialise.result()(self._seed))
-        return self._start.result()(self._devices.replicate(self._learner.pretrained))
+        params = self._learner.pretrained or jax.device_get(self._initialise.result()(self._seed))
+        return self._start.result()(self._devices.replicate(self.layout.flatten(params)))
 
     def draw(self, batch: BatchShape, number: int) -> Table:
         return self._draw[batch].result()(self._seed, np.uint32(number), self._indices[batch])
 
-    def gradient(self, batch: BatchShape, params: Params, tables: Table) -> Gradient:
-        return self._gradient[batch].result()(params, tables, self._counted[batch])
+    def gradient(self, batch: BatchShape, weights: Vector, tables: Table) -> Gradient:
+        return self._gradient[batch].result()(weights, tables, self._counted[batch])
 
     def add(self, total: Gradient, more: Gradient) -> Gradient:
         """Consumes `total`."""
@@ -80,10 +76,11 @@ class Programs:
         """Consumes `state`."""
         return self._update.result()(state, summed, rates)
 
-    def _compile_gradient(self, batch: BatchShape, params: Params) -> Future[Any]:
+    def _compile_gradient(self, batch: BatchShape, vector: Vector) -> Future[Any]:
         whole, split = self._devices.replicated, self._devices.split
-        function, tables = partial(step.gradient, self._learner.losses), self._devices.abstract_tables(batch)
-        return self._compile_per_device(function, (params, tables, self._counted[batch]), (whole, split, split), whole)
+        function = partial(step.gradient, self._learner.losses, self.layout)
+        arguments = (vector, self._devices.abstract_tables(batch), self._counted[batch])
+        return self._compile_per_device(function, arguments, (whole, split, split), whole)
 
     def _compile_draw(self, batch: BatchShape, prior: Prior) -> Future[Any]:
         whole, split = self._devices.replicated, self._devices.split
@@ -94,13 +91,20 @@ class Programs:
     def _compile_per_device(self, function: Any, arguments: tuple, inputs: tuple, output: Any) -> Future[Any]:
         # XLA would gather the whole batch to run a Cholesky or a Pallas kernel, so each device is given its share.
         specs = tuple(sharding.spec for sharding in inputs)
-        mapped = jax.shard_map(function, mesh=self._devices.mesh, in_specs=specs, out_specs=output.spec, check_vma=False)
+        mapped = jax.shard_map(
+            function, mesh=self._devices.mesh, in_specs=specs, out_specs=output.spec, check_vma=False
+        )
         return self._compile(mapped, *arguments, in_shardings=inputs, out_shardings=output)
 
     def _compile(self, function: Any, *arguments: Any, **options: Any) -> Future[Any]:
         # Tracing holds the interpreter's lock and XLA does not, so one thread traces while the others compile.
         whole = {"in_shardings": self._devices.replicated, "out_shardings": self._devices.replicated}
         return self._pool.submit(jax.jit(function, **whole | options).lower(*arguments).compile)
+
+
+def _initialise(learner: Learner, seed: Array) -> Params:
+    # Batches fold their numbers into the same key, and none has this one.
+    return learner.initialise(jax.random.fold_in(jax.random.key(seed), np.uint32(2**32 - 1)))
 
 
 def _import_prior(path: str) -> Prior:

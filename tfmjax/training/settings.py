@@ -33,7 +33,7 @@ class TrainSettings:
 
     Attributes:
         size: The model's named size. Unset, it is that of init_from, or else small.
-        solver: Whether the model has its kernel solver. Unset, it is as in the size or in init_from.
+        solver: Whether the model has its kernel solver. Unset, it is as in init_from, or else on.
         model_options: Other changes to the size's ModelConfig, as NAME=JSON_VALUE,...
         init_from: A checkpoint or workdir whose weights start the run.
         shapes: The batches that steps cycle through, as ROWSxQUERIESxCOLUMNSxTABLES,... An entry may repeat.

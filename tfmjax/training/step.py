@@ -13,18 +13,17 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from tfmjax.checkpoint import Params
 from tfmjax.table import Table
+from tfmjax.training.layout import Layout, Vector
 from tfmjax.training.learner import Losses
-from tfmjax.training.optimizer import matrices
 
 AXIS = "tables"
 
 
 class State(NamedTuple):
-    params: Params
-    average: Params
-    initial: Params
+    weights: Vector
+    average: Vector
+    initial: Vector
     optimizer: optax.OptState
 
 
@@ -32,7 +31,7 @@ class Gradient(NamedTuple):
     """Sums over tables, so that gradients from several devices or batches simply add."""
 
     loss: Float[Array, ""]
-    params: Params
+    slopes: Vector
     tables: Float[Array, ""]
 
 
@@ -46,10 +45,9 @@ class Rates(NamedTuple):
     average_weight: ArrayLike
 
 
-def start(optimizer: optax.GradientTransformation, params: Params) -> State:
+def start(optimizer: optax.GradientTransformation, weights: Vector) -> State:
     # The state is donated, so no two of its fields may share a buffer.
-    current, average, initial = (jax.tree.map(jnp.copy, params) for _ in range(3))
-    return State(current, average, initial, optimizer.init(params))
+    return State(jnp.copy(weights), jnp.copy(weights), jnp.copy(weights), optimizer.init(weights))
 
 
 def draw(prior: Callable[[PRNGKeyArray], Table], seed: Array, batch: Array, indices: Int[Array, " tables"]) -> Table:
@@ -58,39 +56,32 @@ def draw(prior: Callable[[PRNGKeyArray], Table], seed: Array, batch: Array, indi
     return jax.vmap(lambda index: prior(jax.random.fold_in(key, index)))(indices)
 
 
-def gradient(losses: Losses, params: Params, tables: Table, counted: Bool[Array, " tables"]) -> Gradient:
+def gradient(
+    losses: Losses, layout: Layout, weights: Vector, tables: Table, counted: Bool[Array, " tables"]
+) -> Gradient:
     """`counted` is false for the tables that only pad the batch to a multiple of the device count."""
 
-    def total(params: Params) -> Float[Array, ""]:
-        return jnp.where(counted, losses(params, tables), 0).sum(dtype=jnp.float32)
+    def total(weights: Vector) -> Float[Array, ""]:
+        return jnp.where(counted, losses(layout.unflatten(weights), tables), 0).sum(dtype=jnp.float32)
 
-    loss, slopes = jax.value_and_grad(total)(params)
+    loss, slopes = jax.value_and_grad(total)(weights)
     return jax.lax.psum(Gradient(loss, slopes, counted.sum(dtype=jnp.float32)), AXIS)
 
 
 def update(
-    optimizer: optax.GradientTransformation, state: State, summed: Gradient, rates: Rates
+    optimizer: optax.GradientTransformation, layout: Layout, state: State, summed: Gradient, rates: Rates
 ) -> tuple[State, Float[Array, " 2"]]:
     """The next state, and the mean loss and gradient norm. If either is not finite, the state stays as it was."""
     loss = summed.loss / summed.tables
-    slopes = jax.tree.map(
-        lambda slope, weight, initial: slope / summed.tables + rates.l2_penalty * (weight - initial),
-        summed.params,
-        state.params,
-        state.initial,
-    )
-    norm = optax.tree.norm(slopes)
-    slopes = optax.tree.scale(rates.clip_norm / jnp.maximum(norm, rates.clip_norm), slopes)
+    slopes = summed.slopes / summed.tables + rates.l2_penalty * (state.weights - state.initial)
+    norm = jnp.linalg.norm(slopes)
+    slopes *= rates.clip_norm / jnp.maximum(norm, rates.clip_norm)
 
-    moves, optimizer_state = optimizer.update(slopes, state.optimizer, state.params)
-    params = jax.tree.map(
-        lambda weight, move, decays: weight + rates.learning_rate * (move - decays * rates.weight_decay * weight),
-        state.params,
-        moves,
-        matrices(state.params),
-    )
-    average = optax.incremental_update(params, state.average, rates.average_weight)
+    uphill, optimizer_state = optimizer.update(slopes, state.optimizer)
+    decay = jnp.where(jnp.arange(layout.size) < layout.matrix_weights, rates.weight_decay * state.weights, 0)
+    weights = state.weights - rates.learning_rate * (uphill + decay)
+    average = state.average + rates.average_weight * (weights - state.average)
 
     metrics = jnp.stack([loss, norm])
-    stepped = State(params, average, state.initial, optimizer_state)
+    stepped = State(weights, average, state.initial, optimizer_state)
     return optax.tree.where(jnp.isfinite(metrics).all(), stepped, state), metrics

@@ -9,6 +9,7 @@ import orbax.checkpoint as ocp
 from orbax.checkpoint.checkpoint_managers import AnyPreservationPolicy, CustomSteps, LatestN
 
 from tfmjax import checkpoint
+from tfmjax.training.layout import Layout
 from tfmjax.training.learner import Learner
 from tfmjax.training.real_tables import RealTables
 from tfmjax.training.schedule import Position
@@ -43,22 +44,23 @@ class Workdir:
         self.position = self._resume() if self.resuming else Position()
         self._steps.mkdir(parents=True, exist_ok=True)
 
-    def restore(self, like: State) -> State:
+    def restore(self, like: State, layout: Layout) -> State:
         """The latest state, as NumPy arrays."""
         folder = self._steps / str(self.position.step)
         rest = checkpoint.read_arrays(folder / "optimizer", _optimizer_item(like))
-        return State(average=checkpoint.read_arrays(folder / "params"), **rest)
+        return State(average=layout.flatten(checkpoint.read_arrays(folder / "params")), **rest)
 
-    def save(self, state: State, position: Position) -> None:
+    def save(self, state: State, layout: Layout, position: Position) -> None:
         """Returns once the checkpoint is whole. Every host must call it."""
+        state = jax.device_get(state)
         run = {
             "settings": self._identity,
             "position": dataclasses.asdict(position),
             "snapshots": sorted(self._snapshots),
         }
         items = ocp.args.Composite(
-            **checkpoint.model_items(self._identity["model"], state.average),
-            optimizer=ocp.args.StandardSave(jax.device_get(_optimizer_item(state))),
+            **checkpoint.model_items(self._identity["model"], layout.unflatten(state.average)),
+            optimizer=ocp.args.StandardSave(_optimizer_item(state)),
             run=ocp.args.JsonSave(run),
         )
         options = ocp.CheckpointManagerOptions(

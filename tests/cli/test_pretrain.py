@@ -1,0 +1,79 @@
+import dataclasses
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+from tfmjax import checkpoint
+from tfmjax.cli import pretrain
+from tfmjax.model import SIZES, Model
+from tfmjax.training import learner
+
+FLAGFILES = Path(__file__).parents[2] / "experiments" / "flags"
+
+
+@pytest.mark.parametrize("name", ["quick", "cpu", "h100", "full", "continued"])
+def test_a_preset_is_its_flagfile_and_opens_with_command_hardware_and_score(name):
+    flagfile = FLAGFILES / f"{name}.flags"
+    given = ["--workdir=x", "--steps=7", "--init_from=y", "--tables=z"]
+    _, *from_file = pretrain.read_flags(["pretrain", f"--flagfile={flagfile}", *given])
+    _, *from_preset = pretrain.read_flags(["pretrain", *given, "--preset", name])
+    assert from_preset == from_file
+    assert from_file[0].steps == 7
+    assert from_file[0].size in {None, *SIZES}
+    assert [line.split()[1] for line in flagfile.read_text().splitlines()[:3]] == ["Command:", "Hardware:", "Expect:"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--preset=slow", "one of continued, cpu"),
+        ("--preset=continued", "needs --init_from and --tables"),
+        ("--steps=none", "Give the run a length"),
+        ("--steps=0", "steps must be finite and at least 1"),
+        ("--learning_rate=nan", "learning_rate must be positive"),
+        ("--real_share=2", "between 0 and 1"),
+        ("--snapshots=0", "from 1 up"),
+        ("--size=huge", "size must be one of"),
+        ("--model_options=wdth=3", "'wdth' is not one of"),
+        ("--model_options=width=wide", "NAME=JSON_VALUE"),
+        ("--init_from=absent", "No checkpoint at"),
+        ("--exclude=list", "none was given"),
+        ("--processes=2", "together"),
+        ("stray", "flags only"),
+    ],
+)
+def test_bad_input_ends_with_one_line_and_writes_nothing(tmp_path, flag, message):
+    with pytest.raises(SystemExit, match=f"^error: .*{message}"):
+        pretrain.main(["pretrain", "--steps=1", f"--workdir={tmp_path / 'run'}", flag])
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_malformed_shape_is_explained(capsys):
+    with pytest.raises(SystemExit):
+        pretrain.main(["pretrain", "--shapes=64x16x8"])
+    assert "ROWSxQUERIESxCOLUMNSxTABLES" in capsys.readouterr().err
+
+
+def test_init_from_sets_the_model_and_refuses_another_size(tmp_path):
+    config = dataclasses.replace(SIZES["tiny"], solver=False)
+    abstract = checkpoint.params_of(nnx.eval_shape(lambda: Model(config, rngs=nnx.Rngs(0))))
+    params = jax.tree.map(lambda leaf: np.ones(leaf.shape, leaf.dtype), abstract)
+    checkpoint.save_model(tmp_path, checkpoint.build_model(config, params))
+    argv = ["pretrain", "--steps=1", "--workdir=unused", f"--init_from={tmp_path}"]
+
+    started = learner.transformer(pretrain.read_flags(argv)[1], None)
+    assert started.config == dataclasses.asdict(config)
+    jax.tree.map(np.testing.assert_array_equal, started.pretrained, params)
+    with pytest.raises(ValueError, match="init_from holds"):
+        learner.transformer(pretrain.read_flags([*argv, "--size=small"])[1], None)
+
+
+def test_the_command_trains_the_real_model_on_the_real_prior_and_its_workdir_loads(tmp_path, capsys):
+    flags = ["--preset=quick", "--size=tiny", "--shapes=24x8x3x2", "--steps=6", "--snapshots=1"]
+    pretrain.main(["pretrain", *flags, f"--workdir={tmp_path}"])
+    assert "Finished 6 steps (0 skipped)" in capsys.readouterr().out
+    assert checkpoint.load_model(tmp_path).config == SIZES["tiny"]
+    assert checkpoint.weights_hash(tmp_path) != checkpoint.weights_hash(tmp_path / "checkpoints" / "1")
