@@ -12,14 +12,14 @@ from tfmjax.prior.latent import Latent
 from tfmjax.prior.plan import MOST_LEVELS, Plan
 
 KINDS = {
-    "plain": 0.20,
-    "skewed": 0.16,
+    "plain": 0.13,
+    "skewed": 0.17,
     "heavy": 0.03,
     "bounded": 0.04,
     "zero_inflated": 0.06,
-    "count": 0.09,
-    "rounded": 0.10,
-    "binary": 0.15,
+    "count": 0.10,
+    "rounded": 0.09,
+    "binary": 0.24,
     "ordinal": 0.08,
     "nominal": 0.11,
 }
@@ -74,7 +74,7 @@ def draw_columns(dice: Dice, plan: Plan, latent: Latent) -> Columns:
     x = jnp.where(exact, x, _add_outliers(dice, x))
     missing, tells = _gaps(dice, plan, latent, values)
     filler = dice.select((0.88, jnp.nan), (0.07, 0.0), (0.05, -9.0))
-    flagged = (nominal & dice.chance(0.75)) | (kind["binary"] & ~special & ~one_hot & dice.chance(0.45))
+    flagged = (nominal & dice.chance(0.75)) | (kind["binary"] & ~special & ~one_hot & dice.chance(0.55))
     flagged |= kind["ordinal"] & ~special & ~one_hot & dice.chance(0.15, size)
     x = jnp.where(missing, jnp.where(flagged, jnp.nan, filler), x)
     return Columns(
@@ -90,8 +90,8 @@ def _kinds(dice: Dice, plan: Plan) -> dict[str, Array]:
     """Each table has its own mix of kinds: some are all measurements, some all answers to a questionnaire."""
     layout = plan.layout
     alike = layout["spectra"] | layout["lagged"]
-    plain = dice.chance(0.65 * layout["design"] + 0.6 * alike + 0.05)
-    measured = alike | plan.source["total"] | dice.chance(jnp.where(plan.noise < 0.5, 0.35, 0.12))
+    plain = dice.chance(0.65 * layout["design"] + 0.6 * alike + 0.02)
+    measured = alike | plan.source["total"] | dice.chance(jnp.where(plan.noise < 0.5, 0.33, 0.08))
     variety = jnp.where(alike, 10, dice.uniform(0.3, 2))
     weights = {}
     for name, weight in KINDS.items():
@@ -120,8 +120,12 @@ def _numbers(dice: Dice, plan: Plan, kind: dict[str, Array], values: Array) -> t
     """Numeric columns as shown, and on a scale without long tails."""
     size = plan.active.shape
     alike = plan.layout["spectra"] | plan.layout["lagged"]
-    strength = dice.log_uniform(0.35, 1.2) * jnp.where(alike, 1, dice.log_uniform(0.5, 1.7, size))
+    strength = dice.log_uniform(0.4, 1.3) * jnp.where(alike, 1, dice.log_uniform(0.5, 1.7, size))
     offset = jnp.where(alike, 0, dice.normal(size))
+    # Instruments and clerks keep a few digits, so even measured columns have ties.
+    precision = dice.log_uniform(6, 100) * dice.log_uniform(0.4, 2.5, size)
+    limited = dice.chance(jnp.where(plan.simulated | alike, 0.2, 0.85))
+    values = jnp.where(limited, jnp.round(values * precision) / precision, values)
     grown = jnp.exp(strength * jnp.clip(values, -5, 5))
     count = jnp.floor(grown * jnp.exp(0.7 + offset))
     excess = jnp.maximum(grown - jnp.exp(0.7 * strength * offset), 0)

@@ -24,6 +24,19 @@ def to_uniform(values: Array) -> Array:
     return jnp.clip(0.5 + 0.5 * jax.lax.erf(values * 0.5**0.5), 0, 1 - 1e-5)
 
 
+def sine(angle: Array) -> Array:
+    """The sine by a polynomial. XLA's own took half of the prior's time on a CPU."""
+    turn = angle * (0.5 / jnp.pi)
+    turn -= jnp.floor(turn + 0.5)
+    square = turn**2
+    series = 6.2831826 + square * (-16.208671 + square * (16.761003 + square * (-9.531045 + square * 3.058983)))
+    return turn * (1 - 4 * square) * series
+
+
+def cosine(angle: Array) -> Array:
+    return sine(angle + jnp.pi / 2)
+
+
 def activate(values: Array, kind: Array) -> Array:
     """One of `ACTIVATIONS` nonlinearities, chosen by `kind`, which broadcasts against the values."""
     others = (
@@ -31,7 +44,7 @@ def activate(values: Array, kind: Array) -> Array:
         jnp.maximum(values, 0),
         0.5 * (values + jnp.sqrt(values**2 + 1)),
         jnp.abs(values),
-        jnp.sin(1.5 * values),
+        sine(1.5 * values),
         jnp.exp(-(values**2)),
         0.5 * values**2 / (1 + 0.1 * jnp.abs(values)),
         values / (jnp.abs(values) + 0.1),

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from tfmjax.prior.columns import Columns
-from tfmjax.prior.curves import ACTIVATIONS, activate, unit
+from tfmjax.prior.curves import ACTIVATIONS, activate, blend, sine, unit
 from tfmjax.prior.dice import Dice
-from tfmjax.prior.plan import MOST_LEVELS
+from tfmjax.prior.plan import MOST_LEVELS, Plan
 
 WAVES = 128
 WIDTH = 24
@@ -17,7 +17,7 @@ TREES = 12
 DEPTH = 6
 
 
-def draw_function(dice: Dice, columns: Columns, importance: Float[Array, " columns"], noise: Array) -> Array:
+def draw_function(dice: Dice, plan: Plan, columns: Columns, importance: Float[Array, " columns"]) -> Array:
     """One value for each row, of unit variance. The noisier the table, the likelier a simple function."""
     size = importance.shape
     effects = jnp.take_along_axis(dice.normal((MOST_LEVELS, *size)), columns.code, axis=0, mode="clip")
@@ -25,12 +25,12 @@ def draw_function(dice: Dice, columns: Columns, importance: Float[Array, " colum
     weight = importance * jnp.exp(0.4 * dice.normal(size))
     weight *= jax.lax.rsqrt((weight**2).sum())
     # Far out in a skewed column, a periodic or high-degree function would be pure noise.
-    tamed = 4 * jnp.arcsinh(inputs / 4)
+    tamed = inputs * jax.lax.rsqrt(jnp.sqrt(1 + (inputs / 3.5) ** 2))
 
     index = inputs @ (weight * (jnp.sign(dice.normal(size)) + 0.5 * dice.normal(size)))
-    simple = jnp.where(noise > 0.8, 2.0, 1.0)
+    simple = jnp.where(plan.noise > 0.8, 2.0, 1.0)
     value = dice.select(
-        (0.09 * simple, index),
+        (0.06 * simple, index),
         (0.07, activate(dice.log_uniform(0.4, 1.6) * index + 0.7 * dice.normal(), dice.index(ACTIVATIONS))),
         (0.16 * simple, _additive(dice, tamed, weight)),
         (0.16, _interactions(dice, tamed, weight)),
@@ -38,7 +38,9 @@ def draw_function(dice: Dice, columns: Columns, importance: Float[Array, " colum
         (0.17, _network(dice, tamed, weight)),
         (0.17, _trees(dice, tamed, weight)),
     )
-    return unit(value)
+    # Most observed relations are a linear trend with something on top.
+    has_trend = dice.chance(jnp.where(plan.simulated, 0.25, 0.45 * simple))
+    return unit(blend(unit(value), unit(index), has_trend * dice.uniform(0.1, 0.97) ** 0.6))
 
 
 def _additive(dice: Dice, inputs: Array, weight: Array) -> Array:
@@ -46,7 +48,7 @@ def _additive(dice: Dice, inputs: Array, weight: Array) -> Array:
     bent = activate(
         dice.log_uniform(0.5, 2.2, size) * (inputs - 0.7 * dice.normal(size)), dice.index(ACTIVATIONS, size)
     )
-    ripple = jnp.sin(dice.log_uniform(1, 7, size) * inputs + dice.uniform(0, 6.3, size))
+    ripple = sine(dice.log_uniform(1, 7, size) * inputs + dice.uniform(0, 6.3, size))
     curves = (
         dice.normal(size) * bent
         + dice.uniform(0, 0.8) * dice.normal(size) * inputs
@@ -65,7 +67,7 @@ def _interactions(dice: Dice, inputs: Array, weight: Array) -> Array:
         (0.2, positive),
         (0.1, 1 / positive),
         (0.1, 1.0 * (picked > 0.7 * dice.normal(size))),
-        (0.1, jnp.sin(dice.uniform(0.8, 2.2, size) * picked + dice.uniform(0, 6.3, size))),
+        (0.1, sine(dice.uniform(0.8, 2.2, size) * picked + dice.uniform(0, 6.3, size))),
         size=size,
     )
     used = dice.chance(jnp.array([[1.0], [0.75], [0.25]]), size)
@@ -82,7 +84,7 @@ def _smooth(dice: Dice, inputs: Array, weight: Array) -> Array:
     kept = jnp.minimum(dice.log_uniform(0.15, 3), 1)
     frequency *= dice.chance(kept, size) * kept**-0.5
     frequency *= dice.log_uniform(0.5, 2.8) * jnp.exp(dice.uniform(0, 0.9) * dice.normal((WAVES,)))
-    return (jnp.cos(inputs @ frequency + dice.uniform(0, 6.3, (WAVES,))) * dice.normal((WAVES,))).sum(1)
+    return (sine(inputs @ frequency + dice.uniform(0, 6.3, (WAVES,))) * dice.normal((WAVES,))).sum(1)
 
 
 def _network(dice: Dice, inputs: Array, weight: Array) -> Array:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from tfmjax.prior.curves import ACTIVATIONS, activate, blend, to_uniform, unit
+from tfmjax.prior.curves import ACTIVATIONS, activate, blend, sine, to_uniform, unit
 from tfmjax.prior.dice import Dice
 from tfmjax.prior.places import draw_fields, draw_places
 from tfmjax.prior.plan import MOST_LEVELS, Plan, draw_repeats
@@ -29,13 +29,12 @@ class Latent(NamedTuple):
 
 def draw_latent(dice: Dice, plan: Plan) -> Latent:
     layout, rows, columns = plan.layout, len(plan.is_query), len(plan.active)
-    simulated = layout["design"] | layout["grid"]
     group, groups = _groups(dice, plan)
     places = draw_places(dice, plan, group)
     fields, field_effect = draw_fields(dice, plan, places, group, columns + 1 + FACTORS)
 
     sources = dice.normal(fields.shape)
-    flat_share = jnp.where(simulated, dice.select((0.65, 1.0), (0.2, 0.0), (0.15, 0.5)), 0.6 * dice.uniform() ** 2)
+    flat_share = jnp.where(plan.simulated, dice.select((0.65, 1.0), (0.2, 0.0), (0.15, 0.5)), 0.6 * dice.uniform() ** 2)
     sources = jnp.where(dice.chance(flat_share, fields.shape[1:]), 12**0.5 * (to_uniform(sources) - 0.5), sources)
     placed = layout["panel"] | layout["spatial"] | layout["series"]
     field_share = placed * jnp.clip(dice.uniform(-0.3, 1.2) + 0.4 * dice.normal(fields.shape[1:]), 0, 0.995)
@@ -84,13 +83,13 @@ def _correlate(dice: Dice, plan: Plan, own: Array, factors: Array) -> Array:
     loadings = dice.normal(size) * jnp.exp(dice.uniform(0, 1.5) * dice.normal(size))
     loadings += (order == 0) * dice.select((0.6, 0.0), (0.4, dice.uniform(1, 4)))
     loadings *= (order < dice.log_uniform(1, plan.columns + 1)) * (order + 1) ** -dice.uniform(0, 0.8)
-    bands = jnp.cos(order * (2.5 * jnp.arange(width) / plan.columns + dice.uniform(0, 6.3, (FACTORS, 1))))
+    bands = sine(order * (2.5 * jnp.arange(width) / plan.columns + dice.uniform(0, 6.3, (FACTORS, 1))))
     bands *= (order + 1) ** -dice.uniform(0.8, 3)
     # What a spectrum measures lies in its faint components as much as in its strong ones.
     bands = jnp.where(jnp.arange(width) == width - 1, dice.normal((FACTORS, 1)) * 0.7**order, bands)
     common = unit(factors @ jnp.where(layout["spectra"], bands, loadings))
 
-    share = jax.nn.sigmoid(dice.uniform(-2.5, 3) + dice.uniform(0.5, 2) * dice.normal((width,)))
+    share = jax.nn.sigmoid(dice.uniform(-3, 2.7) + dice.uniform(0.5, 2) * dice.normal((width,)))
     share = jnp.where(layout["spectra"], 1 - dice.log_uniform(1e-5, 0.1), share)
     independent = layout["grid"] | layout["lagged"] | (layout["design"] & dice.chance(0.85))
     return blend(own, common, share * ~independent)

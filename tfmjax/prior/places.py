@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from tfmjax.prior.curves import unit
+from tfmjax.prior.curves import cosine, sine, unit
 from tfmjax.prior.dice import Dice
 from tfmjax.prior.plan import Plan
 
@@ -70,8 +70,8 @@ def draw_fields(dice: Dice, plan: Plan, places: Places, group: Array, count: int
     weekend = places.shown[2] & (places.values[:, 2] >= 5)
     own_to_entity = dice.chance(layout["panel"] * dice.uniform(0, 1.2), size)
     phase = (
-        jnp.outer(places.east, frequency * jnp.cos(angle))
-        + jnp.outer(places.north, frequency * jnp.sin(angle))
+        jnp.outer(places.east, frequency * cosine(angle))
+        + jnp.outer(places.north, frequency * sine(angle))
         + jnp.outer(weekend, seasonal * dice.uniform(0, 1.5) * dice.normal(size))
         + jnp.outer(group, own_to_entity * dice.uniform(0, 2 * jnp.pi, size))
     )
@@ -80,7 +80,7 @@ def draw_fields(dice: Dice, plan: Plan, places: Places, group: Array, count: int
     columns = len(plan.active)
     lag = ((jnp.arange(count + 1) + 1) % (columns + 1)) * dice.log_uniform(0.5, 6) / highest
     shift = jnp.outer(frequency, lag) + dice.uniform(0, 2 * jnp.pi, (WAVES, 1))
-    lagged = jnp.concatenate([jnp.cos(shift), jnp.sin(shift)])
+    lagged = jnp.concatenate([cosine(shift), sine(shift)])
     weights = jnp.where(layout["lagged"], lagged, dice.normal(lagged.shape)) * jnp.tile(amplitude, 2)[:, None]
-    fields = unit(jnp.concatenate([jnp.cos(phase), jnp.sin(phase)], axis=1) @ weights)
+    fields = unit(jnp.concatenate([cosine(phase), sine(phase)], axis=1) @ weights)
     return fields[:, :-1], fields[:, -1]

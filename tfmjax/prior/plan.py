@@ -26,6 +26,7 @@ class Plan(NamedTuple):
     """Rows are drawn with the queries first, so that those in use are the first `rows` of them."""
 
     layout: dict[str, Bool[Array, ""]]
+    simulated: Bool[Array, ""]
     source: dict[str, Bool[Array, ""]]
     rows: Float[Array, ""]
     columns: Float[Array, ""]
@@ -54,7 +55,7 @@ def draw_plan(dice: Dice, shape: Shape) -> Plan:
     columns = jnp.clip(jnp.round(dice.uniform(fewest_columns, shape.columns * 1.1)), 1, shape.columns)
     # The noise's standard deviation, where the signal's is one.
     noise = dice.select(
-        (jnp.where(simulated, 0.10, 0.30), dice.log_uniform(0.9, 3.5)),
+        (jnp.where(simulated, 0.10, 0.30), dice.log_uniform(0.9, 4)),
         (0.42, dice.log_uniform(0.2, 1.0)),
         (jnp.where(simulated, 0.33, 0.22), dice.log_uniform(0.03, 0.25)),
         (jnp.where(simulated, 0.15, 0.06), dice.log_uniform(1e-4, 0.03)),
@@ -62,6 +63,7 @@ def draw_plan(dice: Dice, shape: Shape) -> Plan:
     noise = jnp.where(source["total"], dice.log_uniform(1e-4, 0.3), noise)
     return Plan(
         layout=layout,
+        simulated=simulated,
         source=source,
         rows=shape.queries + jnp.clip(jnp.round(context), 2, shape.rows),
         columns=columns,

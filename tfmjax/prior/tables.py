@@ -26,7 +26,7 @@ def draw(key: PRNGKeyArray, shape: Shape) -> Table:
     with jax.enable_x64(False), jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
         keys = jax.random.split(key, 2 + FUNCTIONS)
         plan, latent, columns, importance = roll(keys[0], functools.partial(_features, shape=shape))
-        functions = jax.vmap(lambda key: roll(key, draw_function, columns, importance, plan.noise))(keys[2:])
+        functions = jax.vmap(lambda key: roll(key, draw_function, plan, columns, importance))(keys[2:])
         x, y = roll(keys[1], _observations, plan, latent, columns, importance, functions)
         queries = shape.queries
         return Table(x[queries:], y[queries:], columns.categorical, x[:queries], y[:queries])
@@ -42,11 +42,11 @@ def _observations(
     dice: Dice, plan: Plan, latent: Latent, columns: Columns, importance: Array, functions: Array
 ) -> tuple[Array, Array]:
     """Add the target, copy some whole rows, and blank those not in use."""
-    source = draw_repeats(dice, plan, 0.12)
+    source = draw_repeats(dice, plan, 0.1)
     x, y = columns.x[source], draw_target(dice, plan, latent, columns, importance, functions)[source]
     in_use = jnp.arange(len(y)) < plan.rows
     # Censoring or rounding can leave a small context with one value.
     flat = y.std(where=in_use & ~plan.is_query) <= 0.01 * y.std(where=in_use) + 1e-5 * jnp.abs(y).max()
-    y = jnp.where(flat, functions[0] + 0.5 * dice.normal(y.shape), y)
+    y = jnp.where(flat, functions[0, source] + 0.5 * dice.normal(y.shape), y)
     y = (y - y.mean(where=in_use)) / y.std(where=in_use)
     return jnp.where(in_use[:, None], x, jnp.nan), jnp.where(in_use, y, jnp.nan)

@@ -20,7 +20,7 @@ def draw_importance(dice: Dice, plan: Plan, latent: Latent) -> Float[Array, " co
     relevant = dice.select((0.35, plan.columns), (0.65, dice.log_uniform(2, plan.columns + 2)))
     lot = jnp.where(plan.active, dice.uniform(size=size), jnp.inf) * jnp.where(latent.anchored, 0.4, 1)
     chosen = (lot < relevant / plan.columns) | (lot == lot.min())
-    return chosen * jnp.exp(dice.uniform(0, 1.2) * dice.normal(size))
+    return chosen * jnp.exp(dice.uniform(0, 1.1) * dice.normal(size))
 
 
 def draw_target(
@@ -32,14 +32,14 @@ def draw_target(
     total = (columns.seen * importance * ~columns.nominal).sum(1)
     signal = unit(jnp.where(plan.source["total"], total + 1e-4 * signal, signal))
 
-    by_mean = dice.chance(0.25) * (0.15 + 0.35 * dice.normal()) * jnp.clip(signal, -2.5, 2.5)
+    by_mean = dice.chance(0.3) * (0.2 + 0.3 * dice.normal()) * jnp.clip(signal, -2.5, 2.5)
     by_other = dice.chance(0.4) * dice.uniform(-0.8, 0.8) * jnp.clip(dice.select((1, driver), (1, third)), -2.5, 2.5)
     noise = _noise(dice, latent) * jnp.exp(by_mean + by_other)
     y = unit(signal + plan.noise * unit(noise))
 
     y = jnp.where(plan.source["total"], y, _record(dice, plan, y, blend(signal, third, dice.uniform())))
     y = jnp.where(plan.source["class"], latent.group, y)
-    return jnp.where(dice.chance(0.12), -y, y)
+    return jnp.where(dice.chance(0.1), -y, y)
 
 
 def _signal(dice: Dice, plan: Plan, latent: Latent, main: Array, second: Array, gate: Array) -> Array:
@@ -79,12 +79,12 @@ def _record(dice: Dice, plan: Plan, y: Array, propensity: Array) -> Array:
     """Warp `y`, then censor, count, rate or round it. `propensity` drives the chance of a structural zero."""
     size = y.shape
     y = jnp.where(jnp.abs(y) < 4, y, jnp.sign(y) * (4 + jnp.log1p(jnp.maximum(jnp.abs(y) - 4, 0))))
-    grown = jnp.exp(dice.log_uniform(0.2, 1.4) * y)
+    grown = jnp.exp(dice.log_uniform(0.25, 1.5) * y)
     bend = dice.log_uniform(0.7, 3) * (y + 0.7 * dice.normal())
     warped = dice.select(
-        (0.53, y),
-        (0.30, grown),
-        (0.07, jax.nn.sigmoid(bend)),
+        (jnp.where(plan.simulated, 1.2, 0.44), y),
+        (0.39, grown),
+        (0.06, jax.nn.sigmoid(bend)),
         (0.07, jax.nn.softplus(bend)),
         (0.03, grown - 1 / grown),
     )
@@ -103,18 +103,18 @@ def _record(dice: Dice, plan: Plan, y: Array, propensity: Array) -> Array:
         (0.05, happens * unit(grown) - ~happens * grown.mean() / (grown.std() + 1e-4)),
     )
 
-    steps = (amount - amount.min()) * dice.log_uniform(2, 50)
+    steps = (amount - amount.min()) * dice.log_uniform(3, 200)
     heap = jnp.where(dice.chance(dice.uniform(0.2, 0.9), size), dice.select((0.6, 5.0), (0.4, 10.0)), 1)
     # On the square-root scale a Poisson count has a standard deviation of one half.
-    root = jnp.sqrt(dice.log_uniform(0.3, 40) * grown / grown.mean()) + 0.5 * dice.normal(size)
+    root = jnp.sqrt(dice.log_uniform(0.4, 60) * grown / grown.mean()) + 0.5 * dice.normal(size)
     count = jnp.floor(jnp.maximum(root, 0) ** 2 + 0.3) * (happens | dice.chance(0.75))
     coarse = jnp.where(plan.noise < 0.1, 0.3, jnp.where(plan.noise > 0.8, 1.5, 1))
     return dice.select(
-        (0.56, amount),
-        (0.17 * coarse, jnp.round(steps)),
-        (0.03 * coarse, jnp.round(steps / heap) * heap),
+        (jnp.where(plan.simulated, 0.9, 0.33), amount),
+        (0.42 * coarse, jnp.round(steps)),
+        (0.05 * coarse, jnp.round(steps / heap) * heap),
         (0.08 * coarse, count),
-        (0.13 * coarse, _rating(dice, y)),
+        (0.12 * coarse, _rating(dice, y)),
     )
 
 
