@@ -13,7 +13,7 @@ from tfmjax.tables.text import Meaning, Spelling
 
 _KINDS: dict[str, Any] = {kind.__name__.lower(): kind for kind in (Numbers, Categories, Dates, Spelling, Meaning)}
 # Past this many distinct strings, a column is many-valued: skrub draws its line in the same place.
-_FEW_LEVELS = 40
+FEW_LEVELS = 40
 # A column stays numbers or dates when a few of its cells say "<5" or "unknown".
 _MOSTLY = 0.8
 _NEARLY_UNIQUE = 0.9
@@ -89,7 +89,7 @@ class TableEncoder:
     def _choose_for_strings(self, column: pd.Series) -> list[Encoding]:
         cells = read_levels(column).dropna()
         levels = cells.drop_duplicates()
-        many = len(levels) > _FEW_LEVELS
+        many = len(levels) > FEW_LEVELS
         encodings: list[Encoding] = []
         # Levels that hardly ever recur tell nothing about a new row.
         if not many or len(levels) < _NEARLY_UNIQUE * len(cells):

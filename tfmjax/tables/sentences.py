@@ -41,9 +41,9 @@ class SentenceEncoder:
         self._session = onnxruntime.InferenceSession(
             _model_file(text_model, _GRAPHS), providers=["CPUExecutionProvider"]
         )
-        self._tokenizer = tokenizers.Tokenizer.from_file(_model_file(text_model, ("tokenizer.json",)))
-        self._tokenizer.enable_truncation(_MOST_TOKENS)
-        self._tokenizer.enable_padding()
+        tokenizer = tokenizers.Tokenizer.from_file(_model_file(text_model, ("tokenizer.json",)))
+        tokenizer.truncation, tokenizer.padding = tokenizers.Truncation(_MOST_TOKENS), tokenizers.Padding()
+        self._tokenizer = tokenizer.compile()
         # Fitting and transforming meet the same strings, as do the folds of a cross-validation.
         self._remembered: dict[str, np.ndarray] = {}
 

@@ -1,0 +1,146 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from tfmjax import TFMRegressor
+from tfmjax.cli import command, outputs, predict
+
+FIT = "--train=train.csv --target=price --norecipe"
+
+
+def run(flags):
+    predict.main(["predict", *flags.split()])
+
+
+@pytest.fixture(autouse=True)
+def houses(tmp_path, monkeypatch):
+    """Writes train.csv (200 rows) and test.csv (40 rows, no target) into the working folder."""
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"id": [f"{n:04}" for n in range(240)], "area": random.uniform(30, 150, 240).round(1)})
+    frame["town"] = random.choice(["Bern", "Köln", "007"], 240)
+    frame["price"] = (3 * frame["area"] + 80 * (frame["town"] == "Bern") + random.normal(0, 15, 240)).round(2)
+    monkeypatch.chdir(tmp_path)
+    frame[:200].to_csv("train.csv", index=False)
+    frame[200:].drop(columns="price").to_csv("test.csv", index=False)
+    return frame
+
+
+@pytest.fixture
+def expected(houses):
+    features = houses[["area", "town"]]
+    model = TFMRegressor(recipe=False).fit(features[:200], houses["price"][:200])
+    return model.predict_distribution(features[200:])
+
+
+def test_the_output_holds_the_identifiers_and_the_estimators_forecasts(houses, expected):
+    run(f"{FIT} --test=test.csv --output=new/out.csv --keep=id --quantiles=0.9,0.1")
+    written = pd.read_csv("new/out.csv", dtype={"id": str})
+    assert list(written) == ["id", "mean", "q0.9", "q0.1"]
+    assert written["id"].tolist() == houses["id"][200:].tolist()
+    assert_allclose(written.iloc[:, 1:], np.column_stack([expected.mean(), expected.ppf([0.9, 0.1])]))
+
+
+def test_a_spreadsheet_export_with_gaps_in_the_target_gives_the_same(houses, expected, capsys):
+    table = houses[:200].to_csv(sep=";", decimal=",", index=False)
+    Path("train.csv").write_text(f"Sales 2024\n\n{table}0900;55,5;Bern;\n0901;70;Bern;unsold\n", encoding="utf-8-sig")
+    run(f"{FIT} --test=test.csv --output=out.parquet --keep=id")
+    assert "Skipped 2 of 202 training rows without a number in 'price', such as 'unsold'" in capsys.readouterr().err
+    assert_allclose(pd.read_parquet("out.parquet")["mean"], expected.mean())
+
+
+def test_a_saved_fit_knows_a_level_that_looks_like_a_number(houses, expected):
+    run(f"{FIT} --keep=id --save=fit")
+    rows = (houses["town"][200:] == "007").to_numpy()
+    houses[200:][rows].to_csv("test.csv", index=False)
+    run("--load=fit --test=test.csv --output=out.tsv")
+    assert_allclose(pd.read_csv("out.tsv", sep="\t")["mean"], expected.mean()[rows], rtol=1e-6)
+
+
+def test_groups_and_time_reach_the_fit(houses):
+    days = pd.date_range("2024-01-01", periods=200).strftime("%d.%m.%Y")
+    houses[:200].assign(agent=np.arange(200) % 5, day=days).to_csv("train.csv", index=False)
+    run(f"{FIT} --keep=id,day --groups=agent --time=day --save=fit")
+    fit = TFMRegressor.load("fit").fit_
+    assert fit.rows.groups.tolist() == [0, 1, 2, 3, 4] * 40
+    assert (np.diff(fit.rows.time) == 1).all()
+    assert (fit.encoder.kinds_["agent"], fit.encoder.kinds_["day"]) == (["categories"], ["dates"])
+
+
+@pytest.mark.parametrize(("test", "basis"), [("", "a second fit"), ("--test=known.csv", "40 rows of the test table")])
+def test_the_report_ranks_the_columns_and_keeps_their_names_as_text(houses, test, basis):
+    houses = houses.rename(columns={"area": "<script>area", "price": r"$\price$"})
+    houses[:200].to_csv("train.csv", index=False)
+    houses[200:].to_csv("known.csv", index=False)
+    run(rf"--train=train.csv --target=$\price$ --norecipe --keep=id --report=report.html {test}")
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert basis in page and "<script>" not in page
+    assert page.index("<td>&lt;script&gt;area") < page.index("<td>town")
+    assert page.count('src="data:image/svg+xml') == page.count("src=") == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--train=train.csv --target=prise --test=test.csv", "no column 'prise'. Did you mean 'price'?"),
+        ("--train=train.csv --target=town --test=train.csv", "'town' must hold numbers"),
+        ("--train=train.csv --target=area --test=test.csv", "test.csv has no column 'price'"),
+        ("--train=nowhere.csv --target=price --test=test.csv", "nowhere.csv does not exist"),
+        ("--test=test.csv", "Give either --train"),
+        (FIT, "--test is required"),
+        (f"{FIT} --test=test.csv --quantiles=0.5,90", "90 does not"),
+        (f"{FIT} --test=test.csv --output=./test.csv", "would write over --test"),
+        (f"{FIT} --test=test.csv --output=a --report=a", "would write over --output"),
+        (f"{FIT} --test=test.csv --save=.", "would write over --train"),
+        (f"{FIT} --test=test.csv --bounds=0", "bounds must be"),
+        ("--load=. --test=test.csv", "is not a saved fit"),
+        ("--load=fit --test=test.csv --bounds=0,inf", "--bounds shapes a fit"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_changes_no_file(flags, message):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    with pytest.raises(SystemExit) as stop:
+        run(flags)
+    assert message in str(stop.value) and "\n" not in str(stop.value)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_text_that_a_spreadsheet_would_run_stays_text():
+    outputs.write_table(pd.DataFrame({"=id": ["=1+1", "@a", "-5", "-a", "b", None], "mean": -1.5}), Path("out.csv"))
+    cells = [line.split(",")[0] for line in Path("out.csv").read_text().splitlines()]
+    assert cells == ["'=id", "'=1+1", "'@a", "-5", "'-a", "b", ""]
+
+
+def test_a_failed_write_keeps_the_earlier_output():
+    Path("out.csv").write_text("earlier")
+    with pytest.raises(OSError, match="full"), outputs.replacing(Path("out.csv")) as scratch:
+        scratch.write_text("half")
+        raise OSError("full")
+    assert Path("out.csv").read_text() == "earlier"
+    assert len(list(Path().iterdir())) == 3
+
+
+def test_the_command_prints_forecasts_from_a_new_process(expected):
+    arguments = [sys.executable, "-m", "tfmjax", "predict", *FIT.split(), "--test=test.csv", "--keep=id"]
+    lines = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert lines[0] == "id,mean,q0.05,q0.25,q0.5,q0.75,q0.95"
+    assert_allclose([float(line.split(",")[1]) for line in lines[1:]], expected.mean(), rtol=1e-6)
+
+
+def test_commands_keep_compilations_in_the_users_cache_folder(tmp_path):
+    environment = {key: value for key, value in os.environ.items() if key != "JAX_COMPILATION_CACHE_DIR"}
+    program = "import jax; from tfmjax.cli import command; command.run(lambda _: print(jax.jit(abs)(-1)))"
+    subprocess.run([sys.executable, "-c", program], env=environment | {"XDG_CACHE_HOME": str(tmp_path)}, check=True)
+    assert any((tmp_path / "tfmjax" / "jax").iterdir())
+
+
+def test_the_command_lists_what_it_can_do(capsys):
+    command.main(["tfmjax"])
+    assert "pretrain" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="'fit' is not a command"):
+        command.main(["tfmjax", "fit"])

@@ -1,0 +1,65 @@
+"""Files that the predict command writes: whole or not at all, and never over an input."""
+
+import contextlib
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from tfmjax.tables.files import is_parquet
+
+# A spreadsheet runs a cell that starts with one of these, unless it is just a signed number.
+_FORMULA = r"^(?![+-][\d.,]+(?:[eE][+-]?\d+)?$)(?=[=+\-@\t\r])"
+
+
+def refuse_overlaps(outputs: Mapping[str, Path | None], inputs: Mapping[str, Path | None]) -> None:
+    """Both map flag names to paths. No output may be, hold or lie inside an input or another output."""
+    taken = {flag: path.resolve() for flag, path in inputs.items() if path is not None}
+    for flag, path in outputs.items():
+        if path is None:
+            continue
+        path = path.resolve()
+        for other, held in taken.items():
+            linked = path.exists() and held.exists() and path.samefile(held)
+            if linked or path.is_relative_to(held) or held.is_relative_to(path):
+                raise ValueError(f"--{flag}={path} would write over --{other}. Choose another path.")
+        taken[flag] = path
+
+
+def check_writable(path: Path) -> None:
+    """Fails now, rather than after the fit, if `path` cannot be written as a file."""
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is not a plain file. Name a file to write.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=path.parent).close()
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path that becomes `path` once the block has ended well."""
+    path = path.resolve()
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
+        yield Path(scratch, path.name)
+        Path(scratch, path.name).replace(path)
+
+
+def write_table(frame: pd.DataFrame, path: Path | None) -> None:
+    """Parquet, TSV or CSV by the file's name (gzipped if it ends in .gz); CSV on standard output without one."""
+    if path is None:
+        _as_inert_text(frame).to_csv(sys.stdout, index=False, lineterminator="\n")
+        return
+    with replacing(path) as scratch:
+        if is_parquet(path):
+            frame.to_parquet(scratch, index=False)
+        else:
+            tabs = path.name.lower().removesuffix(".gz").endswith(".tsv")
+            _as_inert_text(frame).to_csv(scratch, index=False, sep="\t" if tabs else ",")
+
+
+def _as_inert_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
+    text = frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]).astype("string[python]")
+    frame = frame.assign(**{name: text[name].str.replace(_FORMULA, "'", regex=True) for name in text})
+    return frame.set_axis(frame.columns.astype("string[python]").str.replace(_FORMULA, "'", regex=True), axis=1)

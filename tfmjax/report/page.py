@@ -1,0 +1,78 @@
+"""The figures and numbers of the report."""
+
+import base64
+import io
+import json
+from collections.abc import Callable
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tfmjax import plots
+from tfmjax.distribution import QuantileDistribution
+from tfmjax.fitting import TableFit
+from tfmjax.fitting.rows import Trial
+from tfmjax.scores import LEVELS
+
+_COVERAGES = (0.5, 0.8, 0.9, 0.95)
+_SCORED_ROWS = 5000
+_DRAWN_ROWS = 300
+
+
+def render_report(fit: TableFit, target: str, test: Trial | None = None) -> str:
+    """Judges the fit on `test`; without it, judges a second fit on training rows that it left out."""
+    trial = fit.trial(fit.recipe) if test is None else test
+    template = jinja2.Environment(
+        loader=jinja2.PackageLoader("tfmjax.report", ""), autoescape=True, undefined=jinja2.StrictUndefined
+    ).get_template("page.html")
+    return template.render(
+        target=target,
+        training_rows=len(fit.rows.y),
+        on_test_rows=test is not None,
+        findings=None if trial is None else _findings(fit, trial.sample(_SCORED_ROWS, seed=0), target),
+        fit_report=json.dumps(fit.report, indent=2, ensure_ascii=False),
+    )
+
+
+def _findings(fit: TableFit, trial: Trial, target: str) -> dict[str, Any]:
+    forecast, y = fit.distribution(trial.x, trial.forecaster), trial.y
+    blind = QuantileDistribution(np.tile(np.quantile(fit.rows.y, LEVELS), (len(y), 1)))
+    drawn = np.linspace(0, len(y) - 1, min(len(y), _DRAWN_ROWS)).astype(int)
+    columns = zip(fit.encoder.names_, fit.importances(trial), fit.encoder.kinds_.values(), strict=True)
+
+    def draw_fan(ax: Axes) -> None:
+        plots.plot_fan(forecast[drawn], outcomes=y[drawn], ax=ax).set_ylabel(target, parse_math=False)
+
+    return {
+        "rows": len(y),
+        "intervals": [_interval(forecast, y, coverage) for coverage in _COVERAGES],
+        "scores": {"This fit": _scores(forecast, y), "Ignoring the features": _scores(blind, y)},
+        "fan": _picture(draw_fan, width=8.5),
+        "calibration": _picture(lambda ax: plots.plot_calibration(forecast, y, ax=ax), width=4.6),
+        "columns": sorted(columns, key=lambda column: -column[1]),
+    }
+
+
+def _interval(forecast: QuantileDistribution, y: np.ndarray, coverage: float) -> dict[str, float]:
+    low, high = forecast.ppf([(1 - coverage) / 2, (1 + coverage) / 2]).T
+    return {
+        "coverage": coverage,
+        "covered": np.mean((low <= y) & (y <= high)),
+        "chance": 1.96 * np.sqrt(coverage * (1 - coverage) / len(y)),
+        "width": np.median(high - low),
+    }
+
+
+def _scores(forecast: QuantileDistribution, y: np.ndarray) -> list[float]:
+    return [forecast.crps(y).mean(), forecast.crls(y).mean(), np.abs(forecast.ppf(0.5) - y).mean()]
+
+
+def _picture(draw: Callable[[Axes], object], width: float) -> str:
+    """An SVG as a data address. Inside an `img`, nothing in it can run."""
+    figure, svg = Figure(figsize=(width, 4), layout="constrained"), io.BytesIO()
+    draw(figure.subplots())
+    figure.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
