@@ -1,5 +1,6 @@
 """Runs the model on real arrays: NumPy in, NumPy out."""
 
-from tfmjax.inference.fitted import FittedContext, fit_context
+from tfmjax.inference.predictor import Prediction, Predictor, fit_predictor
+from tfmjax.inference.rows import TrainingRows
 
-__all__ = ["FittedContext", "fit_context"]
+__all__ = ["Prediction", "Predictor", "TrainingRows", "fit_predictor"]

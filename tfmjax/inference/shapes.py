@@ -32,3 +32,8 @@ def pad(array: np.ndarray, shape: tuple[int, ...], value: float = np.nan) -> np.
     padded = np.full(shape, value, array.dtype)
     padded[tuple(map(slice, array.shape))] = array
     return padded
+
+
+def query_block(queries: int) -> int:
+    """A few rows are answered at once; more go in blocks whose matrices fit a processor's cache."""
+    return 4 if queries <= 4 else 320

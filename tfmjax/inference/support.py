@@ -4,32 +4,48 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfmjax.inference.rows import TrainingRows
+
 _ATOM_SHARE = 0.02
 _LEAST_EVIDENCE = 5  # rows, before an atom is believed
+_TENTH = 99  # the index of the 10% quantile
 
 
 class Support(NamedTuple):
     atoms: np.ndarray  # every value, if the target is discrete; otherwise those that many rows share
-    discrete: np.ndarray
-    bounds: np.ndarray
+    discrete: bool
+    low: float
+    high: float
+    feature_range: tuple[np.ndarray, np.ndarray]
 
     @classmethod
-    def of(cls, y: np.ndarray) -> "Support":
-        values, counts = np.unique(y, return_counts=True)
+    def of(cls, rows: TrainingRows) -> "Support":
+        values, counts = np.unique(rows.y, return_counts=True)
+        heavy = counts >= max(_ATOM_SHARE * len(rows), _LEAST_EVIDENCE)
         # The share of values seen once estimates the chance that a new row brings a new value.
-        discrete = (counts == 1).sum() + 0.5 <= _ATOM_SHARE * len(y) and len(y) >= _LEAST_EVIDENCE * len(values)
-        heavy = counts >= max(_ATOM_SHARE * len(y), _LEAST_EVIDENCE)
-        positive = values[0] >= 0 and len(y) >= 4 * _LEAST_EVIDENCE
-        bounds = values[0] if heavy[0] else 0 if positive else -np.inf, values[-1] if heavy[-1] else np.inf
-        return cls(values if discrete else values[heavy], np.array(discrete), np.array(bounds, float))
+        discrete = (counts == 1).sum() + 0.5 <= _ATOM_SHARE * len(rows) and len(rows) >= _LEAST_EVIDENCE * len(values)
+        positive = values[0] >= 0 and len(rows) >= 4 * _LEAST_EVIDENCE
+        low, high = values[0] if heavy[0] else 0 if positive else -np.inf, values[-1] if heavy[-1] else np.inf
+        feature_range = np.fmin.reduce(rows.x), np.fmax.reduce(rows.x)
+        return cls(values if discrete else values[heavy], bool(discrete), low, high, feature_range)
 
-    def settle(self, quantiles: np.ndarray, tolerance: float) -> np.ndarray:
+    def bounds(self, x: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+        """`[rows, 2]`. A trend that carries a row from outside the training range past a bound lifts that bound.
+
+        An atom at zero is never lifted: counts and amounts stop there.
+        """
+        outside = ((x < self.feature_range[0]) | (x > self.feature_range[1])).any(axis=1)
+        below = outside & (quantiles[:, -1 - _TENTH] < self.low) & (0 not in self.atoms[:1])
+        above = outside & (quantiles[:, _TENTH] > self.high)
+        return np.column_stack([np.where(below, -np.inf, self.low), np.where(above, np.inf, self.high)])
+
+    def settle(self, quantiles: np.ndarray, bounds: np.ndarray, tolerance: float) -> np.ndarray:
         """Keeps ordered quantiles within the bounds, and moves those on or about an atom onto it."""
-        quantiles = np.clip(quantiles, *self.bounds)
+        quantiles = np.clip(quantiles, bounds[:, :1], bounds[:, 1:])
         if len(self.atoms):
             nearest = self.atoms[np.searchsorted((self.atoms[1:] + self.atoms[:-1]) / 2, quantiles)]
             close = np.abs(nearest - quantiles) <= tolerance
             if self.discrete:
                 close |= (quantiles > self.atoms[0]) & (quantiles < self.atoms[-1])
-            quantiles = np.where(close, nearest, quantiles)
+            np.copyto(quantiles, nearest, where=close)
         return quantiles

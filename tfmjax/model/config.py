@@ -23,5 +23,5 @@ SIZES = {
     "tiny": ModelConfig(width=16, depth=2, column_width=16, column_depth=1, level_slots=16),
     "small": ModelConfig(width=64, depth=2, column_width=64, column_depth=1, level_slots=64),
     "base": ModelConfig(),
-    "large": ModelConfig(width=384, depth=8, column_width=192, column_depth=3),
+    "large": ModelConfig(width=256, depth=6, column_width=128, column_depth=3),
 }

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 from scipy.special import ndtri
 
 from tfmjax.model.layers import HEADS, MLP, Dense, normalise, single
@@ -36,6 +36,7 @@ class Reading(NamedTuple):
     attended: Float[Array, "queries heads knots"]  # each knot's share, according to attention,
     solved: Float[Array, "queries knots"]  # to the solver,
     twinned: Float[Array, "queries knots"]  # and to the query's twins
+    has_twins: Bool[Array, " queries"]
 
 
 def _knot_quantiles(probability: Float[Array, "queries knots"], knots: Knots) -> Float[Array, "queries levels"]:

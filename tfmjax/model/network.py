@@ -44,8 +44,13 @@ def _blank(rows: int, context_rows: int, dtype: jnp.dtype) -> solver.Forecast:
     return solver.Forecast(jnp.zeros((rows, 3 + KNOTS), dtype), jnp.ones(rows, dtype), around, distances)
 
 
-def _readers(forecast: solver.Forecast, view: tokens.Outlook, valid: Array, place: Array) -> Readers:
-    return Readers(remoteness(forecast.distances, valid), single(forecast.means[:, 2]), single(view.centre), place)
+def _readers(forecast: solver.Forecast, view: tokens.Outlook, valid: Array, hidden: Array) -> Readers:
+    return Readers(remoteness(forecast.distances, valid), single(forecast.means[:, 2]), single(view.centre), hidden)
+
+
+def _of_twins(found: Array, leader: Array, fields: tuple[Array, ...], otherwise: tuple) -> list[Array]:
+    pairs = zip(fields, otherwise, strict=True)
+    return [jnp.where(jnp.expand_dims(found, range(1, rows.ndim)), rows[leader], other) for rows, other in pairs]
 
 
 def _moments_only(sources: Sources) -> Sources:
@@ -96,7 +101,7 @@ class Model(nnx.Module):
         rows = self.tokens(solver.soften(context.cells), view, cell_maps, table_token) + self.tokens.outcome(known)
         readers = _readers(forecast, view, context.outcomes.valid, jnp.arange(len(y), dtype=jnp.int32))
         values = side_by_side(values, context.outcomes.knot)
-        sources = Sources(context.outcomes.valid, readers.score, values, single(scale.size))
+        sources = Sources(context.outcomes.valid, readers.hidden, readers.score, values, single(scale.size))
 
         def layer(rows: Array, block: RowBlock) -> tuple[Array, Array]:
             offer = block.offer(rows)
@@ -106,11 +111,14 @@ class Model(nnx.Module):
         return Memory(
             *(context.columns, context.target, context.twins, tokens.whole_groups(context, warp)),
             *(single(context.groups.knot), solution, forecast[:3], scale, cell_maps, table_token),
-            *(sources, offers, self.last_block.offer(rows)),
+            *(sources._replace(label=context.twins.leader), offers, self.last_block.offer(rows)),
         )
 
-    def attend(self, memory: Memory, x: Float[Array, "queries columns"]) -> Reading:
-        """Everything but the head. No query affects another."""
+    def attend(self, memory: Memory, x: Float[Array, "queries columns"], strangers: Array | bool = False) -> Reading:
+        """Everything but the head. No query affects another.
+
+        With `strangers`, a query does not see its twins, so that context rows can be read as if left out.
+        """
         x = jnp.asarray(x, memory.columns.centre.dtype)
         codes = rank_codes(memory.columns.ordered, x)
         cells = embed(memory.columns, x, codes)
@@ -120,19 +128,17 @@ class Model(nnx.Module):
                 forecast = solver.forecast(self.guide, memory.solution, cells, memory.twins.leads)
 
         leader, found = twins.find(memory.twins, codes, memory.columns.live)
-
-        def of_twins(context_rows: Array, otherwise: Array | float = 0.0) -> Array:
-            return jnp.where(jnp.expand_dims(found, range(1, context_rows.ndim)), context_rows[leader], otherwise)
-
-        forecast = solver.Forecast(*map(of_twins, memory.left_out, forecast[:3]), forecast.distances)
-        view = tokens.outlook(forecast, tokens.Company(*map(of_twins, memory.company)), memory.scale)
+        twinned = found & jnp.logical_not(strangers)
+        forecast = solver.Forecast(*_of_twins(found, leader, memory.left_out, forecast[:3]), forecast.distances)
+        *company, twin_knots = _of_twins(twinned, leader, (*memory.company, memory.twin_knots), (0.0,) * 4)
+        view = tokens.outlook(forecast, tokens.Company(*company), memory.scale)
         rows = self.tokens(solver.soften(cells), view, memory.cell_maps, memory.table_token)
-        readers = _readers(forecast, view, memory.sources.valid, jnp.full(len(x), -1, jnp.int32))
+        readers = _readers(forecast, view, memory.sources.valid, jnp.where(found & ~twinned, leader, -1))
 
         def layer(rows: Array, inputs: tuple[RowBlock, Array]) -> tuple[Array, None]:
             return inputs[0](rows, readers, inputs[1], _moments_only(memory.sources))[0], None
 
         rows, _ = jax.lax.scan(layer, rows, (self.blocks, memory.offers))
         rows, read = self.last_block(rows, readers, memory.last_offer, memory.sources)
-        shares = read[..., MOMENTS:], single(forecast.means[:, 3:]), of_twins(memory.twin_knots)
-        return Reading(rows, single(view.centre), view.doubt, read[..., 0], *shares)
+        shares = read[..., MOMENTS:], single(forecast.means[:, 3:]), twin_knots
+        return Reading(rows, single(view.centre), view.doubt, read[..., 0], *shares, twinned)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from tfmjax.model.layers import HEADS, MLP, Dense, normalise, side_by_side, single
 
@@ -20,6 +20,7 @@ class Sources(NamedTuple):
     """The context, as every layer reads it."""
 
     valid: Bool[Array, " rows"]
+    label: Int[Array, " rows"]
     score: Float[Array, " rows"]
     values: Float[Array, "rows values"]  # the error, its magnitude and the warped target; then any others
     size: Array
@@ -31,7 +32,7 @@ class Readers(NamedTuple):
     far: Float[Array, "2 queries rows"]
     score: Float[Array, " queries"]
     centre: Float[Array, " queries"]
-    place: Array  # each one's index in the context, from which it is hidden; -1 for a query
+    hidden: Int[Array, " queries"]  # the label of the sources that each one may not see
 
 
 def remoteness(distances: Float[Array, "2 queries rows"], valid: Array) -> Array:
@@ -59,9 +60,7 @@ class RowBlock(nnx.Module):
         near, alike = jnp.split(reach.T[..., None], 2)
         apart = jnp.abs(readers.score[:, None] - sources.score[None])
         logits = jnp.einsum("hqc,hrc->hqr", query, keys) - near * jnp.repeat(readers.far, HEADS // 2, axis=0)
-        visible = sources.valid[None] & (
-            readers.place[:, None] != jnp.arange(len(sources.valid), dtype=jnp.int32)[None]
-        )
+        visible = sources.valid[None] & (readers.hidden[:, None] != sources.label[None])
         logits = jnp.where(visible[None], logits - alike * apart[None], -1e30)
         weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
         read = jnp.einsum("hqr,hrc->qhc", weights, values)

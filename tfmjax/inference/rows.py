@@ -1,0 +1,32 @@
+"""The rows that a fit learns from, and the limits on their size."""
+
+import dataclasses
+from typing import Self
+
+import numpy as np
+
+MOST_ROWS = 2_000_000
+MOST_COLUMNS = 2_500
+MOST_CELLS = 200_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingRows:
+    """`x` is float64 with NaN for gaps, and `weight` is each row's precision."""
+
+    x: np.ndarray
+    categorical: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+
+    def __post_init__(self) -> None:
+        sizes = {"rows": (len(self.x), MOST_ROWS), "columns": (self.x.shape[1], MOST_COLUMNS)}
+        for name, (size, limit) in (sizes | {"cells": (self.x.size, MOST_CELLS)}).items():
+            if size > limit:
+                raise ValueError(f"The table has {size:,} {name} once encoded, and the limit is {limit:,}. Use fewer.")
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, index: np.ndarray) -> Self:
+        return dataclasses.replace(self, x=self.x[index], y=self.y[index], weight=self.weight[index])

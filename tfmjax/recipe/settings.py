@@ -1,0 +1,70 @@
+"""The recipe's settings. One set serves every table."""
+
+import dataclasses
+import math
+import numbers
+
+_RANGES = {
+    "views": (1, 16),
+    "held_out_share": (0.05, 0.5),
+    "folds": (1, 20),
+    "finetune_steps": (0, 100_000),
+    "finetune_rate": (0, 1),
+    "max_validation_gain": (0, 1),
+    "spread_min": (0.01, 1),
+    "spread_max": (1, 100),
+    "crls_weight": (0, math.inf),
+    "scale_gate": (0, math.inf),
+    "min_significance": (0, math.inf),
+    "random_state": (0, 2**32 - 1),
+}
+_WHOLE = ("views", "folds", "finetune_steps", "random_state")
+_OPTIONAL = ("folds", "scale_gate")
+
+
+@dataclasses.dataclass(frozen=True)
+class RecipeSettings:
+    """What `fit` does beyond reading the context.
+
+    Attributes:
+        recipe: Whether to run the recipe at all. Off, the bare model reads the table once.
+        views: How many mirrored views of the table the final forecast averages. Prediction time grows with it.
+        held_out_share: The share of the rows in a held-out slice.
+        folds: How many slices are held out in turn. Unset, small tables get every slice and large ones get one.
+        finetune_steps: Steps of fine-tuning the head on the training portion. 0 skips it.
+        finetune_rate: The peak learning rate of fine-tuning.
+        recentre: Whether forecasts may move towards the target of a very close training row.
+        max_validation_gain: Re-centring is reverted if it gains more than this share of the held-out CRPS.
+        spread_min: The least factor by which the spread search may scale quantiles about their median.
+        spread_max: The greatest such factor.
+        crls_weight: The weight of CRLS beside CRPS in the spread search, each relative to its value at spread 1.
+        scale_gate: The target's standard deviation above which the spread search ignores CRLS. Unset, it never does.
+        recalibrate: Whether the levels may be recalibrated on the held-out rows.
+        min_significance: How many standard errors a step must gain on held-out rows to be kept.
+        random_state: Picks the held-out rows, the batches of fine-tuning, and a large table's context.
+    """
+
+    recipe: bool = True
+    views: int = 2
+    held_out_share: float = 0.2
+    folds: int | None = None
+    finetune_steps: int = 600
+    finetune_rate: float = 3e-4
+    recentre: bool = True
+    max_validation_gain: float = 0.25
+    spread_min: float = 0.15
+    spread_max: float = 8.0
+    crls_weight: float = 2.0
+    scale_gate: float | None = None
+    recalibrate: bool = True
+    min_significance: float = 2.0
+    random_state: int = 0
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _RANGES.items():
+            value = getattr(self, name)
+            if value is None and name in _OPTIONAL:
+                continue
+            kind, words = (numbers.Integral, "a whole number") if name in _WHOLE else (numbers.Real, "a number")
+            if not (isinstance(value, kind) and low <= float(value) <= high):
+                raise ValueError(f"{name} must be {words} from {low} to {high}, not {value!r}.")

@@ -1,0 +1,70 @@
+"""The spread search: scaling quantiles about their median."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tfmjax.recipe.gain import Gain
+from tfmjax.recipe.recentre import MEDIAN
+from tfmjax.recipe.settings import RecipeSettings
+from tfmjax.scores import LEVELS, WEIGHTS
+
+# (quantiles, y, spreads, pinned) -> CRPS and CRLS as [2, rows, spreads]
+Rule = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+_STEP = 0.025  # between the logs of neighbouring candidates
+
+
+def rescale(quantiles: np.ndarray, spread: float, pinned: np.ndarray) -> np.ndarray:
+    """Pinned quantiles, those on atoms, stay where they are, and no other passes them."""
+    median = quantiles[:, MEDIAN, None]
+    scaled = median + spread * (quantiles - median)
+    if not pinned.any():
+        return scaled
+    floor = np.maximum.accumulate(np.where(pinned, quantiles, -np.inf), axis=1)
+    ceiling = np.minimum.accumulate(np.where(pinned, quantiles, np.inf)[:, ::-1], axis=1)[:, ::-1]
+    return np.clip(scaled, floor, ceiling)
+
+
+def proper_rule(quantiles: np.ndarray, y: np.ndarray, spreads: np.ndarray, pinned: np.ndarray) -> np.ndarray:
+    """Scores every spread from running sums over the quantiles, with one search for each.
+
+    With `d` the quantiles and `u` the outcome, both less the median, a level's loss is `(t - [s d > u]) (u - s d)`.
+    The sums ignore that a pinned quantile stops its neighbours.
+    """
+    median = quantiles[:, MEDIAN]
+    d, u = quantiles - median[:, None], (y - median)[:, None]
+    below = np.array([np.searchsorted(row, outcome / spreads, "right") for row, outcome in zip(d, u, strict=True)])
+    scores = []
+    for name in ("crps", "crls"):
+        free = np.where(pinned, 0, WEIGHTS[name] / 1000)
+        fixed = ((WEIGHTS[name] / 1000 - free) * (LEVELS - (d > u)) * (u - d)).sum(axis=1, keepdims=True)
+        mass, moment = (
+            (terms @ LEVELS - terms.sum(axis=1))[:, None]
+            + np.take_along_axis(np.pad(terms.cumsum(axis=1), ((0, 0), (1, 0))), below, axis=1)
+            for terms in (free, free * d)
+        )
+        scores.append(fixed + u * mass - spreads * moment)
+    return np.stack(scores)
+
+
+def choose_spread(
+    quantiles: np.ndarray, y: np.ndarray, pinned: np.ndarray, settings: RecipeSettings, rule: Rule = proper_rule
+) -> tuple[float, dict[str, object]]:
+    """Minimises CRPS plus `crls_weight` times CRLS, each over its value at spread 1."""
+    narrower, wider = (
+        np.geomspace(1, end, int(abs(np.log(end)) / _STEP) + 2) for end in (settings.spread_min, settings.spread_max)
+    )
+    spreads = np.concatenate([narrower, wider[1:]])
+    # The gate is for scoring rules whose log term depends on the target's units. Ours does not.
+    gated = settings.scale_gate is not None and bool(y.std() > settings.scale_gate)
+    weights = np.array([1, 0 if gated else settings.crls_weight])
+
+    def objective(scores: np.ndarray) -> np.ndarray:
+        usual = scores[..., 0].mean(axis=1)
+        return np.tensordot(weights / np.where(usual > 0, usual, np.inf), scores, axes=1)
+
+    best = float(spreads[objective(rule(quantiles, y, spreads, pinned)).mean(axis=0).argmin()])
+    both = [rule(forecast, y, np.ones(1), pinned) for forecast in (quantiles, rescale(quantiles, best, pinned))]
+    gain = Gain.between(*objective(np.concatenate(both, axis=-1)).T)
+    brake = gain.brake(settings.min_significance)
+    return 1.0 if brake else best, {"spread": best, "scale_gate_fired": gated} | gain.report(brake)
