@@ -1,0 +1,117 @@
+import base64
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+
+from tfmjax.benchmark.board import load_board
+from tfmjax.benchmark.contenders import contender
+from tfmjax.benchmark.evaluate import Shard
+from tfmjax.benchmark.protocol import Protocol
+from tfmjax.benchmark.report import as_html, as_markdown
+from tfmjax.benchmark.results import Workdir
+
+LINE = "line=toy_models:Line"
+
+
+def edit(workdir, change):
+    change(pd.read_csv(workdir.results_file, dtype=str, na_filter=False)).to_csv(workdir.results_file, index=False)
+
+
+def test_one_fold_is_never_compared_with_five(run):
+    run(LINE, tables=["a"])
+    workdir, _ = run("marginal", tables=["a"], only_folds=[0])
+    with pytest.raises(ValueError, match="marginal on a, folds 1, 2, 3, 4: missing"):
+        load_board([workdir])
+
+    board = load_board([workdir], only_folds=[0])
+    first_fold = pd.read_csv(workdir.results_file).query("fold == 0").set_index("model")["crps"]
+    assert board.means("crps").loc["a"].to_dict() == pytest.approx(first_fold.to_dict())
+    assert "Only fold 0 of 5" in as_markdown(board)
+
+
+def test_a_run_that_every_model_left_unfinished_is_refused(run):
+    workdir, _ = run(LINE, shard=Shard(0, 15))
+    with pytest.raises(ValueError, match="line on c, folds 0, 1, 2, 3, 4: missing"):
+        load_board([workdir])
+
+
+def test_a_failed_fold_is_named_with_its_error_and_leaving_its_table_out_is_said(run, monkeypatch):
+    monkeypatch.setenv("TOY_FAILS_AT", "8")
+    workdir, _ = run(LINE)
+    with pytest.raises(ValueError, match=r"line on b, fold 2: failed \(RuntimeError: out of memory"):
+        load_board([workdir])
+    assert "Left out of this board: b." in as_markdown(load_board([workdir], skip_tables=["b"]))
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "complaint"),
+    [
+        ("crls", "nan", r"fold 3: not finite \(crls\)"),
+        ("crps", "inf", r"fold 3: not finite \(crps\)"),
+        ("coverage_90", "", "fold 3: not finite"),
+        ("seal", "0123", "fold 3: made under another seal"),
+        ("fold", "2", "fold 2, more than once"),
+    ],
+)
+def test_the_right_number_of_rows_is_not_enough(run, column, value, complaint):
+    workdir, _ = run(LINE, tables=["a"])
+    edit(workdir, lambda rows: rows.assign(**{column: rows[column].mask(rows["fold"] == "3", value)}))
+    with pytest.raises(ValueError, match=complaint):
+        load_board([workdir])
+
+
+def test_runs_join_into_the_board_of_one_run(run):
+    parts = [run(LINE, name=f"part{index}", shard=Shard(index, 2))[0] for index in range(2)]
+    parts += [run("marginal", name="rival", tables=["a", "c"])[0], parts[0]]
+    whole = run(LINE, "marginal", name="whole")[0]
+    joined = load_board(parts, only_tables=["a", "c"]).means("crps")
+    pd.testing.assert_frame_equal(joined, load_board([whole]).means("crps").loc[["a", "c"]])
+    assert load_board(parts, models=["line"]).means("crps").shape == (3, 1)
+
+
+def test_settings_cannot_vary_by_table_through_a_join(run):
+    parts = [run(f"{LINE}:spread={spread}", name=table, tables=[table])[0] for table, spread in [("a", 1), ("b", 2)]]
+    with pytest.raises(ValueError, match=r"line\.settings\.spread: 1 -> 2"):
+        load_board(parts)
+
+
+def test_other_folds_or_other_data_cannot_be_joined(run, folder):
+    first, _ = run(LINE, tables=["a"])
+    with pytest.raises(ValueError, match="split_seed: 42 -> 1"):
+        load_board([first, run("marginal", name="seed", tables=["a"], protocol=Protocol(split_seed=1))[0]])
+    pd.read_csv(folder / "a.csv")[:90].to_csv(folder / "a.csv", index=False)
+    with pytest.raises(ValueError, match="other data"):
+        load_board([first, run("marginal", name="data", tables=["a"])[0]])
+
+
+def test_a_winners_poor_coverage_stands_on_the_board(run):
+    workdir, _ = run("narrow=toy_models:Line:spread=0.15", "marginal")
+    coverage = pd.read_csv(workdir.results_file).query("model == 'narrow'")["coverage_90"].mean()
+    text = as_markdown(load_board([workdir]))
+    assert coverage < 0.3
+    assert "| narrow | 1.000 (1) | 1.00 (1) | 1.000 (1) | 3 |" in text
+    assert f"| narrow | {coverage:.3f} |" in text
+
+
+def test_the_page_needs_no_other_file_and_names_stay_text(run, folder):
+    name = r"<b>$\x$ | 表"
+    (folder / "a.csv").rename(folder / f"{name}.csv")
+    board = load_board([run(LINE, "marginal", only_folds=[0])[0]], only_folds=[0])
+    page = as_html(board)
+
+    links = re.findall(r'(?:src|href)="([^"]*)"', page)
+    drawings = [base64.b64decode(link.removeprefix("data:image/svg+xml;base64,"), validate=True) for link in links]
+    assert len(drawings) == 3
+    assert name in ElementTree.fromstring(drawings[0]).itertext()
+    assert "line against its best rival" in page
+    assert "<b>" not in page
+    assert r"\<b\>\$\\x\$ \| 表" in as_markdown(board)
+
+
+def test_the_committed_results_are_whole_and_carry_todays_seals():
+    board = load_board([Workdir(Path(__file__).parents[2] / "results")], models=["forest"], only_folds=[0])
+    assert len(board.tables) == 66
+    assert board.models == {name: contender(name).terms(Protocol()) for name in board.models}

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tfmjax.benchmark.protocol import Protocol
+
+
+@pytest.mark.parametrize("fold", [0, 3])
+def test_a_large_table_gets_scoringbenchs_rows(fold):
+    shuffled = np.random.RandomState(42).permutation(5000)
+    test = np.sort(shuffled[1000 * fold : 1000 * (fold + 1)])
+    train = np.setdiff1d(shuffled, test)
+
+    got_train, got_test = Protocol().split(5000, fold)
+
+    np.testing.assert_array_equal(got_train, np.random.default_rng(420294 + fold).choice(train, 2400, replace=False))
+    np.testing.assert_array_equal(got_test, np.random.default_rng(420295 + fold).choice(test, 600, replace=False))
+
+
+@settings(max_examples=20)
+@given(st.integers(5, 3000))
+def test_below_the_caps_each_row_is_tested_once_and_never_by_a_fit_that_saw_it(rows):
+    folds = [Protocol().split(rows, fold) for fold in range(5)]
+    assert sorted(np.concatenate([test for _, test in folds])) == list(range(rows))
+    assert all(sorted([*train, *test]) == list(range(rows)) for train, test in folds)
+
+
+@pytest.mark.parametrize("fold", range(5))
+def test_no_group_and_no_instant_falls_on_both_sides(fold):
+    labels = np.random.default_rng(0).integers(0, 13, 200)
+    train, test = Protocol().split(200, fold, groups=labels)
+    assert not set(labels[train]) & set(labels[test])
+    train, test = Protocol().split(200, fold, time=labels)
+    assert labels[train].max() < labels[test].min()
+
+
+def test_impossible_folds_are_refused():
+    with pytest.raises(ValueError, match="folds must be at least 2"):
+        Protocol(folds=1)
+    with pytest.raises(ValueError, match="no fold 5"):
+        Protocol().select([0, 5])

@@ -1,0 +1,1 @@
+"""Batch evaluation: the protocol, metrics, rivals, seals, the board and the ladder."""

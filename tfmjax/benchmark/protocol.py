@@ -1,0 +1,62 @@
+"""ScoringBench's cross-validation protocol (arXiv:2603.29928): which rows each fold trains and tests on."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
+
+# ScoringBench's own constant, which keeps the folds of neighbouring seeds from sharing a subsample.
+SEED_STRIDE = 10007
+
+
+@dataclasses.dataclass(frozen=True)
+class Protocol:
+    """Shuffled K-fold on the whole table, with each side of a fold subsampled to a cap.
+
+    Attributes:
+        folds: Number of folds.
+        split_seed: Seed of the shuffle and of the subsamples.
+        train_rows: Most training rows in a fold.
+        test_rows: Most test rows in a fold.
+        groups: A column of group labels. Folds test on whole groups, and `fit` gets the labels as `groups=`.
+        time: A column of numbers or dates. Folds test on rows later than all they train on, and `fit` gets the
+            times as `time=`.
+    """
+
+    folds: int = 5
+    split_seed: int = 42
+    train_rows: int = 2400
+    test_rows: int = 600
+    groups: str | None = None
+    time: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in {"folds": 2, "split_seed": 0, "train_rows": 2, "test_rows": 1}.items():
+            if getattr(self, name) < least:
+                raise ValueError(f"{name} must be at least {least}, not {getattr(self, name)}.")
+
+    def select(self, only_folds: Sequence[int] = ()) -> list[int]:
+        """The folds named, or all of them if none is."""
+        if unknown := sorted(set(only_folds) - set(range(self.folds))):
+            raise ValueError(f"There is no fold {unknown[0]}: folds run from 0 to {self.folds - 1}.")
+        return sorted(set(only_folds) or range(self.folds))
+
+    def split(
+        self, rows: int, fold: int, *, groups: np.ndarray | None = None, time: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of one fold's training rows and test rows. Given both, `time` decides and `groups` does not."""
+        if time is not None:
+            # Distinct instants are split, not rows, so that no instant falls on both sides.
+            instants = np.unique(time)
+            sides = list(TimeSeriesSplit(self.folds).split(instants))[fold]
+            train, test = (np.flatnonzero(np.isin(time, instants[side])) for side in sides)
+        else:
+            splitter = (KFold if groups is None else GroupKFold)(self.folds, shuffle=True, random_state=self.split_seed)
+            train, test = list(splitter.split(np.arange(rows), groups=groups))[fold]
+        seed = self.split_seed * SEED_STRIDE + fold
+        return _at_most(train, self.train_rows, seed), _at_most(test, self.test_rows, seed + 1)
+
+
+def _at_most(positions: np.ndarray, cap: int, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).choice(positions, cap, replace=False) if len(positions) > cap else positions
