@@ -158,9 +158,8 @@ class QuantileDistribution:
             trial = np.minimum(index + 2**bit, LAST - 1)
             index = np.where(self._at(trial) <= y, trial, index)
         left, right = self._at(index), self._at(index + 1)
-        inside = scores.LEVELS[index] + CELL * (np.clip(y, left, right) - left) / np.where(
-            right > left, right - left, 1
-        )
+        width = np.where(right > left, right - left, 1)
+        inside = scores.LEVELS[index] + CELL * (np.clip(y, left, right) - left) / width
         first, last = self.quantiles[..., :1], self.quantiles[..., -1:]
         below = np.where(y < first, CELL * self._lower.share_past(np.abs(first - y)) * (y >= self.bounds[0]), inside)
         above = CELL * self._upper.share_past(np.abs(y - last)) * (y < self.bounds[1])

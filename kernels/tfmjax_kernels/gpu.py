@@ -42,10 +42,11 @@ def loss_and_signs(
     def score_block(block, quantiles_ref, y_ref, levels_ref, weights_ref, loss_ref, signs_ref=None):
         window_levels = [levels_ref[window] for window in windows]
         window_weights = [[weights_ref[score, index] for index in range(len(windows))] for score in range(scores)]
-        first = block * ROWS_PER_BLOCK
 
-        @pl.loop(first, jnp.minimum(first + ROWS_PER_BLOCK, rows))
-        def _(row):
+        @pl.loop(jnp.int32(0), jnp.int32(ROWS_PER_BLOCK))
+        def _(step):
+            # A block that runs past the end scores the last row again, and stores the same values.
+            row = jnp.minimum(block * ROWS_PER_BLOCK + step, rows - 1)
             target = y_ref[row]
             errors = [target - quantiles_ref[row, window].astype(jnp.float32) for window in windows]
             losses = [error * pinball_slope(error, level) for error, level in zip(errors, window_levels, strict=True)]
@@ -63,10 +64,10 @@ def loss_and_signs(
 
 
 def unpack_signs(packed: Int[Array, "rows threads"], count: int) -> Int[Array, "rows levels"]:
-    level = jnp.arange(count, dtype=jnp.int32)
-    window = level // THREADS
-    thread = level - jnp.minimum(window * THREADS, count - THREADS)
-    return ((packed.at[:, thread].get(mode="promise_in_bounds") >> 2 * window[None]) & 3) - 1
+    shifts = 2 * np.arange(pl.cdiv(count, THREADS), dtype=np.int32)
+    signs = ((packed[:, None] >> shifts[None, :, None]) & 3).reshape(len(packed), -1) - 1
+    in_whole_window = np.arange(count) < count - count % THREADS
+    return jnp.where(in_whole_window[None], signs[:, :count], signs[:, -count:])
 
 
 def _launch(body: Callable, outputs: tuple[jax.ShapeDtypeStruct, ...], blocks: int, interpret: bool) -> Callable:
@@ -92,5 +93,5 @@ def _weights_by_window(weights: Float[Array, "scores levels"]) -> Float[Array, "
     """Zeros stand where the last window repeats levels of the one before."""
     scores, count = weights.shape
     whole = count - count % THREADS
-    zeros = np.zeros((scores, -count % THREADS), np.float32)
-    return jnp.concatenate([weights[:, :whole], zeros, weights[:, whole:]], axis=1).reshape(scores, -1, THREADS)
+    last = jnp.pad(weights[:, whole:], ((0, 0), (-count % THREADS, 0)))
+    return jnp.concatenate([weights[:, :whole], last], axis=1).reshape(scores, -1, THREADS)

@@ -25,9 +25,9 @@ def weighted_pinball_numpy(
         quantiles = quantiles.astype(np.float64, copy=False)
     loss = np.empty((len(y), *weights.shape[:-1]))
     # Data on the host is scored sooner than it is sent to an accelerator, and TPUs lack float64.
-    device = None if backend in ("gpu", "tpu") else jax.local_devices(backend="cpu")[0]
+    on_cpu = backend not in ("gpu", "tpu") and "cpu" in (jax.config.jax_platforms or "cpu")
     # The arrays stay concrete even if the caller is being traced.
-    with jax.enable_x64(True), jax.default_device(device), jax.core.eval_context():
+    with jax.enable_x64(True), jax.default_device("cpu" if on_cpu else None), jax.core.eval_context():
         blocks = _blocks(quantiles)
         results = [weighted_pinball(quantiles[rows], y[rows], weights, backend=backend) for rows in blocks]
         for rows, result in zip(blocks, results, strict=True):

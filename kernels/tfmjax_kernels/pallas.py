@@ -36,7 +36,7 @@ def _backward(kernel: ModuleType, _: bool, residuals: tuple[Array, ...], cotange
     weight = sum(cotangent[:, score, None] * weights[None, score] for score in range(len(weights)))
     by_error = weight * pinball_slope(kernel.unpack_signs(signs, len(levels)), levels[None])
     # XLA drops this unless the weights themselves are differentiated.
-    by_weights = jnp.matmul(cotangent.T, pinball(quantiles, y, levels), precision=jax.lax.Precision.HIGHEST)
+    by_weights = jnp.sum(cotangent[:, :, None] * pinball(quantiles, y, levels)[:, None], axis=0)
     return (-by_error).astype(quantiles.dtype), by_error.sum(axis=1), None, by_weights
 
 

@@ -9,7 +9,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from tfmjax_kernels import weighted_pinball
 
 rng = np.random.default_rng(0)
-quantiles, y, weights = (rng.random(shape, np.float32) for shape in [(4, 3, 256), (4, 3), (1, 256)])
+quantiles, y, weights = (rng.random(shape, np.float32) for shape in [(4, 3, 200), (4, 3), (1, 200)])
 
 def step(backend):
     return jax.jit(jax.value_and_grad(lambda q, y: weighted_pinball(q, y, weights, backend=backend).sum()))
@@ -29,7 +29,7 @@ for backend, kind in [
         results = compiled(*sharded)
     np.testing.assert_allclose(results[0], loss, rtol=1e-5)
     np.testing.assert_allclose(results[1], gradient, atol=1e-6)
-    assert results[1].addressable_shards[0].data.shape == (1, 3, 256), backend
+    assert results[1].addressable_shards[0].data.shape == (1, 3, 200), backend
     assert "all-gather" not in compiled.as_text(), backend
 
 with jax.set_mesh(jax.make_mesh((4,), ("tables",), axis_types=(AxisType.Auto,))):
