@@ -59,10 +59,8 @@ class TFMRegressor(RegressorMixin, BaseEstimator, _Parameters):
         parameters = self.get_params()
         if not isinstance(self.random_state, numbers.Integral):
             parameters["random_state"] = check_random_state(self.random_state).randint(2**31 - 1)
-        settings, recipe = (
-            kind(**{field.name: parameters[field.name] for field in dataclasses.fields(kind)})
-            for kind in (TableSettings, RecipeSettings)
-        )
+        recipe = RecipeSettings(**{each.name: parameters.pop(each.name) for each in dataclasses.fields(RecipeSettings)})
+        settings = TableSettings(**parameters)
         return self._adopt(fit_table(X, y, settings, recipe, sample_weight=sample_weight, groups=groups, time=time))
 
     def predict(self, X: Any, quantiles: ArrayLike | None = None) -> np.ndarray:
@@ -110,9 +108,10 @@ class TFMRegressor(RegressorMixin, BaseEstimator, _Parameters):
         self.fit_ = fit
         self.fit_report_ = fit.report
         self.n_features_in_ = len(fit.encoder.names_)
-        vars(self).pop("feature_names_in_", None)
         if fit.named_columns:
             self.feature_names_in_ = np.array(fit.encoder.names_, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     def _fitted(self) -> TableFit:

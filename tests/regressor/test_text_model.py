@@ -7,9 +7,9 @@ from tfmjax import TFMRegressor
 
 sentences = pytest.importorskip("tfmjax.tables.sentences", exc_type=ImportError)
 
-ANIMALS = """dog cat horse cow sheep goat pig lion tiger bear wolf fox deer rabbit mouse rat elephant giraffe zebra monkey
+ANIMALS = """dog cat horse cow sheep goat pig lion tiger bear wolf fox deer rabbit mouse rat elephant giraffe zebra
 gorilla camel donkey otter beaver badger squirrel leopard panda kangaroo whale dolphin eagle owl sparrow penguin frog
-lizard snake turtle shark salmon moose bison hyena jaguar koala lemur parrot raccoon""".split()  # noqa: SIM905
+lizard snake turtle shark salmon moose bison hyena jaguar koala lemur parrot raccoon monkey""".split()  # noqa: SIM905
 COUNTRIES = """France Spain Italy Germany Poland Norway Sweden Finland Denmark Ireland Portugal Greece Austria Hungary
 Romania Russia China Japan India Nepal Thailand Vietnam Indonesia Australia Canada Mexico Brazil Argentina Peru Colombia
 Egypt Kenya Nigeria Ghana Morocco Iran Iraq Israel Cuba Bolivia Belgium Ukraine Pakistan Ethiopia Uganda Iceland Serbia

@@ -52,7 +52,7 @@ def keep_compilations() -> None:
     """Turns on JAX's persistent compilation cache, in the user's cache folder unless JAX was given another."""
     import jax  # Not needed for `tfmjax --help`.
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "tfmjax" / "jax"))
     # By default JAX keeps only what took a second to compile, and a fit has many shorter programs.

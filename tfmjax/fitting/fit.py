@@ -23,15 +23,20 @@ _MOST_TRIAL_ROWS = 2000
 
 @dataclasses.dataclass
 class TableFit:
-    """A forecaster with the encoder that feeds it. It keeps the training rows, to judge columns on later."""
+    """A forecaster with the encoder that feeds it. `labels` holds the rows' groups and time, if given."""
 
     settings: TableSettings
     recipe: RecipeSettings
     encoder: TableEncoder
     forecaster: Forecaster
-    rows: Rows
+    labels: dict[str, np.ndarray]
     named_columns: bool
     text_report: dict[str, Any] | None = None
+
+    @property
+    def rows(self) -> Rows:
+        rows = self.forecaster.rows
+        return Rows(rows.x, rows.categorical, rows.y, rows.weight, **self.labels)
 
     @property
     def report(self) -> dict[str, Any]:
@@ -92,13 +97,19 @@ def fit_table(
     frame = frames.as_frame(table)
     y = frames.as_target(y, len(frame))
     _check_bounds(y, settings.limits)
+    labels = {}
+    if groups is not None:
+        labels["groups"] = frames.as_groups(_column_or_values(frame, groups), len(frame))
+    if time is not None:
+        labels["time"] = frames.as_times(_column_or_values(frame, time), len(frame), settings.dayfirst)
     weights = None if sample_weight is None else frames.as_weights(sample_weight, len(frame))
-    groups = None if groups is None else frames.as_groups(_column_or_values(frame, groups), len(frame))
-    time = None if time is None else frames.as_times(_column_or_values(frame, time), len(frame), settings.dayfirst)
+    if weights is not None and not (counted := weights > 0).all():
+        frame, y, weights = frame[counted], y[counted], weights[counted]
+        labels = {name: values[counted] for name, values in labels.items()}
     model = _model(settings.checkpoint)
 
     encoder = TableEncoder(dayfirst=settings.dayfirst).fit(frame)
-    rows = Rows(encoder.transform(frame), encoder.categorical_, y, weights, groups, time)
+    rows = Rows(encoder.transform(frame), encoder.categorical_, y, weights, **labels)
     text_report = None
     if settings.text_model is not None:
         embedder = TableEncoder(dayfirst=settings.dayfirst, text_model=settings.text_model).fit(frame)
@@ -107,7 +118,7 @@ def fit_table(
         if text_report["kept"]:
             encoder, rows = embedder, embedded
     forecaster = rows.fit(model, recipe, settings.progress)
-    return TableFit(settings, recipe, encoder, forecaster, rows, frames.has_column_names(table), text_report)
+    return TableFit(settings, recipe, encoder, forecaster, labels, frames.has_column_names(table), text_report)
 
 
 def _column_or_values(frame: pd.DataFrame, values: Any) -> Any:

@@ -26,12 +26,9 @@ class Rows:
     groups: np.ndarray | None = None
     time: np.ndarray | None = None
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {name: array for name, array in vars(self).items() if array is not None}
-
     def take(self, index: np.ndarray) -> "Rows":
-        taken = {name: array[index] for name, array in self.arrays().items() if name != "categorical"}
-        return dataclasses.replace(self, **taken)
+        per_row = {name: array for name, array in vars(self).items() if name != "categorical" and array is not None}
+        return dataclasses.replace(self, **{name: array[index] for name, array in per_row.items()})
 
     def fit(self, model: Model, settings: RecipeSettings, progress: bool = False) -> Forecaster:
         return fit_forecaster(

@@ -12,7 +12,6 @@ import orbax.checkpoint as ocp
 
 from tfmjax.checkpoint import Location, absolute, read_arrays
 from tfmjax.fitting.fit import TableFit
-from tfmjax.fitting.rows import Rows
 from tfmjax.fitting.settings import TableSettings
 from tfmjax.recipe import Forecaster, RecipeSettings
 from tfmjax.tables import TableEncoder
@@ -34,7 +33,7 @@ def check_destination(path: Location) -> None:
 def save_fit(path: Location, fit: TableFit) -> None:
     """Writes the folder `path`. An earlier fit there stays until the new one is whole."""
     check_destination(path)
-    arrays: dict[str, Any] = {"rows": fit.rows.arrays()}
+    arrays: dict[str, Any] = {"labels": fit.labels}
     metadata = {
         "format_version": FORMAT_VERSION,
         "settings": dataclasses.asdict(fit.settings) | {"bounds": _finite_or_none(fit.settings)},
@@ -71,7 +70,7 @@ def load_fit(path: Location) -> TableFit:
             RecipeSettings(**_with_tuples(metadata["recipe"])),
             TableEncoder.from_tree(arrays.get("encoder", {}), metadata["encoder"]),
             Forecaster.from_tree(arrays["forecaster"], metadata["forecaster"]),
-            Rows(**arrays["rows"]),
+            arrays.get("labels", {}),
             metadata["named_columns"],
             metadata["text_report"],
         )

@@ -127,7 +127,7 @@ def _with_numbers(cells: pd.DataFrame, verbatim: Collection[str], decimal: str |
     for name, reading in readings.items():
         if len(reading) == 2 and len(shown) == 1:
             reading = {mark: reading[mark] for mark in shown}
-        elif len(reading) == 2 and not np.array_equal(*reading.values(), equal_nan=True):
+        elif len(reading) == 2 and not np.array_equal(reading["."], reading[","], equal_nan=True):
             # 1.234 is beyond doubt in an ordinary CSV. Semicolons are the habit of places that write 1,234.
             doubtful = cells[name].str.contains("[.,]" if delimiter == ";" else ",", na=False)
             if doubtful.any():

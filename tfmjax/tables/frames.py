@@ -25,7 +25,7 @@ def as_frame(table: Any) -> pd.DataFrame:
         from sklearn.utils import check_array  # Slow to import, and frames do without it.
 
         if isinstance(table, np.ma.MaskedArray):
-            table = np.where(np.ma.getmaskarray(table), None, table.data)
+            table = table.tolist()
         # NumPy would turn a list that mixes numbers and strings into strings throughout.
         cells = np.array(table, object) if isinstance(table, list | tuple) else table
         table = pd.DataFrame(check_array(cells, dtype=None, ensure_all_finite=False, input_name="X")).infer_objects()
