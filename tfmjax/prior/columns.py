@@ -39,7 +39,7 @@ class Columns(NamedTuple):
 
 def draw_columns(dice: Dice, plan: Plan, latent: Latent) -> Columns:
     layout, size = plan.layout, plan.active.shape
-    position = jnp.arange(*size)
+    position = jnp.arange(size[0])
     names_group = (position == 1) & dice.chance(
         0.8 * layout["panel"] + 0.25 * layout["clusters"] * ~plan.source["class"]
     )

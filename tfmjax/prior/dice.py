@@ -33,10 +33,10 @@ class Dice:
     def normal(self, size: Size = ()) -> Array:
         return self._take("normal", size)
 
-    def uniform(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Size = ()) -> Array:
+    def uniform(self, low: Array | float = 0.0, high: Array | float = 1.0, size: Size = ()) -> Array:
         return low + (high - low) * self._take("uniform", size)
 
-    def log_uniform(self, low: ArrayLike, high: ArrayLike, size: Size = ()) -> Array:
+    def log_uniform(self, low: Array | float, high: Array | float, size: Size = ()) -> Array:
         return low * (high / low) ** self._take("uniform", size)
 
     def chance(self, probability: ArrayLike, size: Size = ()) -> Array:

@@ -80,4 +80,6 @@ def draw_repeats(dice: Dice, plan: Plan, probability: float) -> Array:
     share = dice.select((0.6, dice.log_uniform(0.02, 0.4)), (0.4, dice.uniform(0.3, 1.3)))
     share *= dice.chance(probability) & ~plan.extrapolates
     originals = plan.rows * jnp.minimum(dice.log_uniform(0.1, 3), 1)
-    return jnp.where(dice.chance(share, size), dice.index(jnp.maximum(originals, 8), size) % size[0], jnp.arange(*size))
+    return jnp.where(
+        dice.chance(share, size), dice.index(jnp.maximum(originals, 8), size) % size[0], jnp.arange(size[0])
+    )

@@ -96,17 +96,17 @@ class RealTables:
         filled = np.minimum(self._rows / shape.rows, 1) * np.minimum(3 * self._columns / shape.columns, 1) ** 0.5
         edges = np.cumsum(filled * np.minimum(self._rows, 10_000) ** 0.25)
         tasks = [self._task(rng, edges / edges[-1], shape) for _ in range(count)]
-        return Table(*(np.stack(field) for field in zip(*tasks, strict=True)))
+        return Table._make(np.stack(field) for field in zip(*tasks, strict=True))
 
-    def _task(self, rng: np.random.Generator, edges: np.ndarray, shape: Shape) -> Table:
+    def _task(self, rng: np.random.Generator, edges: np.ndarray, shape: Shape) -> tuple[np.ndarray, ...]:
         for _ in range(_ATTEMPTS):
             if task := _cut(rng, self._tables[np.searchsorted(edges, rng.random())], shape):
                 return task
         raise ValueError(f"In {_ATTEMPTS} random tasks of {shape}, the target or every feature was constant.")
 
 
-def _cut(rng: np.random.Generator, table: EncodedTable, shape: Shape) -> Table | None:
-    """One task, or None if it has nothing to learn from."""
+def _cut(rng: np.random.Generator, table: EncodedTable, shape: Shape) -> tuple[np.ndarray, ...] | None:
+    """The fields of one `Table`, or None if it has nothing to learn from."""
     target = len(table.source) - 1
     if len(table.other_targets) and rng.random() < 0.5:
         target = table.other_targets[rng.integers(len(table.other_targets))]
@@ -124,12 +124,12 @@ def _cut(rng: np.random.Generator, table: EncodedTable, shape: Shape) -> Table |
         present = x[:, index] >= 0
         codes = x[present, index].astype(int)
         x[present, index] = rng.permutation(codes.max() + 1)[codes]
-    return Table(
-        x=_pad(x[:used], shape.rows, shape.columns),
-        y=_pad(y[:used], shape.rows),
-        categorical=np.concatenate([categorical, np.zeros(shape.columns - len(columns), bool)]),
-        query_x=_pad(x[used:], shape.queries, shape.columns),
-        query_y=_pad(y[used:], shape.queries),
+    return (
+        _pad(x[:used], shape.rows, shape.columns),
+        _pad(y[:used], shape.rows),
+        np.concatenate([categorical, np.zeros(shape.columns - len(columns), bool)]),
+        _pad(x[used:], shape.queries, shape.columns),
+        _pad(y[used:], shape.queries),
     )
 
 
