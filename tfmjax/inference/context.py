@@ -69,7 +69,7 @@ class ReadContext:
 
 
 def read_context(model: Model, rows: TrainingRows, view: int = 0) -> ReadContext:
-    """Views after the first mirror the target and some columns. The table is the same, but the model's errors differ."""
+    """Views after the first mirror the target and some columns. The table is the same; the errors differ."""
     units, reach = Units.of(rows.x), np.abs(rows.y - rows.y[0]).max() or 1.0
     y = (rows.y - rows.y[0]) / reach
     centre, scale = rows.y[0] + reach * y.mean(), reach * (y.std() or 1.0) * (-1) ** view

@@ -112,7 +112,7 @@ def covariance(
 
 def least_noise(prior: Float[Array, " rows"]) -> Float[Array, " rows"]:
     """The noise below which the working precision cannot factorise the kernel."""
-    return (1e-9 if prior.dtype == jnp.float64 else 3e-4) * prior
+    return (1e-10 if prior.dtype == jnp.float64 else 3e-4) * prior
 
 
 def with_noise(kernel: Covariance, noise: Float[Array, " rows"], used: Array) -> Float[Array, "rows rows"]:

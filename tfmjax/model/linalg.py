@@ -10,15 +10,31 @@ def _leaf_rows() -> int:
 
 
 def inverse_root(matrix: Float[Array, "rows rows"]) -> Float[Array, "rows rows"]:
-    """The upper triangular `U` with `U @ U.T` the inverse of a positive definite matrix."""
+    """The upper triangular `U` with `U @ U.T` the inverse of a positive definite matrix.
+
+    Where rounding has left the matrix indefinite, its diagonal grows a hundredfold more each time, until it is not.
+    """
+    eye, least = jnp.eye(len(matrix), dtype=matrix.dtype), 1e-11 if matrix.dtype == jnp.float64 else 1e-5
+
+    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        ridge = state[1]
+        return _inverse_root(matrix * (1 + ridge * eye)), 100 * jnp.maximum(ridge, least)
+
+    def failed(state: tuple[Array, Array]) -> Array:
+        return ~jnp.isfinite(state[0][-1, -1]) & (state[1] < 1)
+
+    return jax.lax.while_loop(failed, attempt, (jnp.full_like(matrix, jnp.nan), jnp.zeros((), matrix.dtype)))[0]
+
+
+def _inverse_root(matrix: Array) -> Array:
     rows = len(matrix)
     if rows <= _leaf_rows():
         lower = jnp.linalg.cholesky(matrix, symmetrize_input=False)
         return jax.scipy.linalg.solve_triangular(lower, jnp.eye(rows, dtype=matrix.dtype), lower=True).T
     half = rows // 2
-    first = inverse_root(matrix[:half, :half])
+    first = _inverse_root(matrix[:half, :half])
     link = matrix[half:, :half] @ first
-    second = inverse_root(matrix[half:, half:] - link @ link.T)
+    second = _inverse_root(matrix[half:, half:] - link @ link.T)
     return jnp.block([[first, -(first @ link.T) @ second], [jnp.zeros_like(link), second]])
 
 

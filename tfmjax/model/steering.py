@@ -112,7 +112,7 @@ class Steering(nnx.Module):
         settings = Settings(
             jnp.clip(weights + rescale[..., None], -12, 3),
             jnp.clip(now.projections + step[: 2 * PARTS].reshape(PARTS, 2) + rescale, -12, 3),
-            jnp.clip(now.variances + step[2 * PARTS :] + amplitude, -21, 6),
+            jnp.clip(now.variances + step[2 * PARTS :] + amplitude, -24, 6),
         )
         return state._replace(tokens=tokens, settings=settings)
 

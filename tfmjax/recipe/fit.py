@@ -47,7 +47,7 @@ def fit_forecaster(
     folds = held_out_folds(rows.x, groups, time, settings)
     if not folds:
         reason = (
-            f"too few rows to hold any out: that takes {LEAST_ROWS}, in at least two groups, times or distinct rows"
+            f"too few rows: holding some out takes {LEAST_ROWS}, in several groups, times or distinct rows"
         )
         return Forecaster(model, rows, _skipped(rows, reason), views, seed)
 

@@ -9,7 +9,7 @@ from tfmjax.scores import WEIGHTS, weighted_scores
 from tfmjax.table import Table
 
 _CRLS_PER_CRPS = 3.2  # for a normal forecast that is right; it makes `crls_share` a share of like things
-_LEAST_SCORE = 2e-4  # in standard deviations of the target: below this, a table counts as solved
+_LEAST_SCORE = 5e-5  # in standard deviations of the target: below this, a table counts as solved
 
 
 def table_losses(
@@ -23,4 +23,5 @@ def table_losses(
     scores = weighted_scores(jax.vmap(model)(tables), tables.query_y, weights[None], backend=backend)[..., 0]
     asked = ~jnp.isnan(tables.query_y)
     mean = jnp.where(asked, scores, 0).sum(1) / asked.sum(1).astype(scores.dtype)
-    return jnp.log(mean / jnp.nanstd(tables.y, axis=1) + _LEAST_SCORE)
+    deviation = jnp.nanstd(jnp.concatenate([tables.y, tables.query_y], axis=1), axis=1)
+    return jnp.log(mean / deviation + _LEAST_SCORE)
