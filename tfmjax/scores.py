@@ -4,7 +4,7 @@ With levels `t = k / 1000` and the pinball loss `p_t(u) = max(t * u, (t - 1) * u
 
     sum_k w(t_k) * p_t(y - q_k) / 1000
 
-for a weight function `w`: the quantile-weighted CRPS of Gneiting and Ranjan (2011), on a grid.
+for a weight function `w`: the quantile-weighted CRPS of Gneiting and Ranjan, on a grid.
 """
 
 from typing import Any
@@ -40,7 +40,7 @@ def crps(quantiles: AnyArray, y: AnyArray, *, backend: str | None = None) -> Any
 def crls(quantiles: AnyArray, y: AnyArray, *, backend: str | None = None) -> AnyArray:
     """The continuous ranked logarithmic score of each row, with `w(t) = 1 / (t * (1 - t))`.
 
-    It approximates `-integral log |F(z) - [y > z]| dz` (Juutilainen, Tamminen and Röning, 2012). Far outside the
+    It approximates `-integral log |F(z) - [y > z]| dz`, the log loss summed over all thresholds. Far outside the
     quantiles the grid caps its growth at about 7.5 per unit of y, so it is always finite. See `weighted_scores`.
     """
     return weighted_scores(quantiles, y, WEIGHTS["crls"], backend=backend)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Ref
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array, Float, Int
@@ -39,12 +40,20 @@ def loss_and_signs(
     windows = [pl.ds(start, THREADS) for start in starts]
     scores = len(weights)
 
-    def score_block(block, quantiles_ref, y_ref, levels_ref, weights_ref, loss_ref, signs_ref=None):
+    def score_block(
+        block: Array,
+        quantiles_ref: Ref,
+        y_ref: Ref,
+        levels_ref: Ref,
+        weights_ref: Ref,
+        loss_ref: Ref,
+        signs_ref: Ref | None = None,
+    ) -> None:
         window_levels = [levels_ref[window] for window in windows]
         window_weights = [[weights_ref[score, index] for index in range(len(windows))] for score in range(scores)]
 
         @pl.loop(jnp.int32(0), jnp.int32(ROWS_PER_BLOCK))
-        def _(step):
+        def _(step: Array) -> None:
             # A block that runs past the end scores the last row again, and stores the same values.
             row = jnp.minimum(block * ROWS_PER_BLOCK + step, rows - 1)
             target = y_ref[row]
@@ -75,7 +84,7 @@ def _launch(body: Callable, outputs: tuple[jax.ShapeDtypeStruct, ...], blocks: i
         # `plgpu.kernel(interpret=True)` leaves the grid's axis name unbound, so the same body gets a plain grid.
         return pl.pallas_call(lambda *refs: body(pl.program_id(0), *refs), outputs, grid=(blocks,), interpret=True)
 
-    def weighted_pinball(*refs):
+    def weighted_pinball(*refs: Ref) -> None:
         body(jax.lax.axis_index("block"), *refs)
 
     params = plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane)

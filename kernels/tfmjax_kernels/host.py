@@ -6,7 +6,7 @@ import numpy as np
 from tfmjax_kernels.operation import check_arguments, weighted_pinball
 
 # Only these row counts are ever compiled. Each is a multiple of 16, so an aligned block is followed by another.
-BLOCK_ROWS = (8192, 512, 128)
+BLOCK_ROWS = (8192, 512, 64)
 # On a CPU, XLA reads an array in place if it starts on such a boundary, and copies it otherwise.
 ALIGNMENT = 64
 
@@ -25,7 +25,7 @@ def weighted_pinball_numpy(
         quantiles = quantiles.astype(np.float64, copy=False)
     loss = np.empty((len(y), *weights.shape[:-1]))
     # Data on the host is scored sooner than it is sent to an accelerator, and TPUs lack float64.
-    on_cpu = backend not in ("gpu", "tpu") and "cpu" in (jax.config.jax_platforms or "cpu")
+    on_cpu = backend not in ("gpu", "tpu") and "cpu" in (jax.config.values["jax_platforms"] or "cpu")
     # The arrays stay concrete even if the caller is being traced.
     with jax.enable_x64(True), jax.default_device("cpu" if on_cpu else None), jax.core.eval_context():
         blocks = _blocks(quantiles)

@@ -5,6 +5,7 @@ A block holds whole rows. The TPU's tiled memory layout already rounds 999 lanes
 
 import jax
 import jax.numpy as jnp
+from jax import Ref
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Float, Int
@@ -29,7 +30,9 @@ def loss_and_signs(
     scores = len(weights)
     block = min(rows, ROWS_PER_BLOCK)
 
-    def weighted_pinball(quantiles_ref, y_ref, levels_ref, weights_ref, loss_ref, signs_ref=None):
+    def weighted_pinball(
+        quantiles_ref: Ref, y_ref: Ref, levels_ref: Ref, weights_ref: Ref, loss_ref: Ref, signs_ref: Ref | None = None
+    ) -> None:
         error = y_ref[...] - quantiles_ref[...].astype(jnp.float32)
         loss = error * pinball_slope(error, levels_ref[...])
         for score in range(scores):
