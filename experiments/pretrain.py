@@ -1,8 +1,6 @@
 """python -m experiments.pretrain --flagfile=experiments/flags/quick.flags --workdir=DIR"""
 
-import sys
-
-from tfmjax.cli.pretrain import main
+from tfmjax.cli import command, pretrain
 
 if __name__ == "__main__":
-    main(sys.argv)
+    command.run(pretrain.main)

@@ -9,6 +9,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -143,6 +144,8 @@ def build_model(config: ModelConfig, params: Params) -> Model:
 
 def absolute(path: Location) -> Path:
     """Orbax takes neither relative paths nor `~`."""
+    if re.match(r"\w{2,}:/", os.fspath(path)):
+        raise ValueError(f"{path} looks like a URL. Give a local path; a bucket must be mounted first.")
     return Path(path).expanduser().resolve()
 
 

@@ -42,6 +42,7 @@ def test_a_preset_is_its_flagfile_and_opens_with_command_hardware_and_score(name
         ("--init_from=absent", "No checkpoint at"),
         ("--exclude=list", "none was given"),
         ("--processes=2", "together"),
+        ("--workdir=gs://bucket/run", "looks like a URL"),
         ("stray", "flags only"),
     ],
 )
@@ -51,10 +52,14 @@ def test_bad_input_ends_with_one_line_and_writes_nothing(tmp_path, flag, message
     assert not (tmp_path / "run").exists()
 
 
-def test_a_malformed_shape_is_explained(capsys):
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [("64x16x8", "ROWSxQUERIESxCOLUMNSxTABLES"), ("1x8x8x8", "at least 2 rows"), ("99999x8x8x8", "above 16,384")],
+)
+def test_a_bad_shape_is_explained(capsys, shape, message):
     with pytest.raises(SystemExit):
-        pretrain.main(["pretrain", "--shapes=64x16x8"])
-    assert "ROWSxQUERIESxCOLUMNSxTABLES" in capsys.readouterr().err
+        pretrain.main(["pretrain", f"--shapes={shape}"])
+    assert message in capsys.readouterr().err
 
 
 def test_init_from_sets_the_model_and_refuses_another_size(tmp_path):

@@ -107,6 +107,17 @@ def test_accumulated_batches_give_the_mean_over_all_their_tables(tmp_path):
     assert logged["gradient_norm"][1] == pytest.approx(norm, rel=1e-5)
 
 
+def test_runs_that_differ_in_rates_seed_or_length_compile_the_same_programs(tmp_path, monkeypatch):
+    programs, compile_program = [], jax.stages.Lowered.compile
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda p: programs.append(p.as_text()) or compile_program(p))
+    toy.train(tmp_path / "first")
+    first = sorted(programs)
+    programs.clear()
+    changes = ("--seed=3", "--steps=2", "--learning_rate=0.5", "--weight_decay=0", "--clip_norm=9", "--accumulate=2")
+    toy.train(tmp_path / "second", *changes)
+    assert sorted(programs) == first != []
+
+
 def three_rows(tables):
     return tables.y.shape[1] == 3
 

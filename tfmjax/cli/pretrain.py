@@ -7,6 +7,7 @@
 """
 
 import dataclasses
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -55,6 +56,8 @@ class Launch:
 def main(argv: Sequence[str]) -> None:
     with flags.exit_on(ValueError, OSError, FloatingPointError):
         launch, settings, run = read_flags(argv)
+        # On a CPU the solver factorises many small matrices, where OpenBLAS's threads only compete with XLA's.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         launch.join_hosts()
         # Imported late: --help stays quick, and nothing may touch a device before the hosts have met.
         from tfmjax.training.loop import pretrain
@@ -63,7 +66,7 @@ def main(argv: Sequence[str]) -> None:
             pretrain(settings, run)
         except KeyboardInterrupt:
             print("Interrupted. The same command resumes from the last checkpoint.", file=sys.stderr)
-            raise SystemExit(130) from None
+            raise
 
 
 def read_flags(argv: Sequence[str]) -> tuple[Launch, TrainSettings, RunSettings]:

@@ -14,7 +14,7 @@ from tfmjax.training.devices import Devices
 from tfmjax.training.layout import Vector
 from tfmjax.training.programs import Programs
 from tfmjax.training.real_tables import RealTables
-from tfmjax.training.settings import BatchShape, RunSettings, TrainSettings
+from tfmjax.training.settings import LONGEST_AXIS, BatchShape, RunSettings, TrainSettings
 
 _PREFETCHED = 8
 _PREFETCH_THREADS = 2
@@ -95,7 +95,8 @@ class Validation:
 
 def _real_batch(real: RealTables, seed: int, number: int, batch: BatchShape, devices: Devices) -> Table:
     # Tables are numbered one by one, so that each host cuts only its own and the host count changes nothing.
-    tables = [real.batch(seed, number << 20 | int(index), batch.shape, 1) for index in devices.local_indices(batch)]
+    first = number * LONGEST_AXIS
+    tables = [real.batch(seed, first + int(index), batch.shape, 1) for index in devices.local_indices(batch)]
     return devices.scatter(jax.tree.map(lambda *fields: np.concatenate(fields), *tables))
 
 

@@ -38,13 +38,13 @@ class Layout:
 
     def flatten(self, params: Params) -> Any:
         """NumPy arrays give a NumPy vector, so that no device compiles anything for it. So too in `unflatten`."""
-        leaves = self._tree.flatten_up_to(params)
+        leaves = jax.tree.leaves(params)
         library = np if isinstance(leaves[0], np.ndarray) else jnp
         return library.concatenate([leaves[index].ravel() for index in self._order])
 
     def unflatten(self, vector: Any) -> Params:
         placed = dict(zip(self._order, cut(vector, self._shapes), strict=True))
-        return self._tree.unflatten(placed[index] for index in range(len(placed)))
+        return jax.tree.unflatten(self._tree, [placed[index] for index in range(len(placed))])
 
 
 def cut(vector: Any, shapes: list[tuple[int, ...]]) -> list[Any]:

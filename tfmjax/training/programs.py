@@ -98,8 +98,8 @@ class Programs:
 
     def _compile(self, function: Any, *arguments: Any, **options: Any) -> Future[Any]:
         # Tracing holds the interpreter's lock and XLA does not, so one thread traces while the others compile.
-        whole = {"in_shardings": self._devices.replicated, "out_shardings": self._devices.replicated}
-        return self._pool.submit(jax.jit(function, **whole | options).lower(*arguments).compile)
+        options = dict.fromkeys(("in_shardings", "out_shardings"), self._devices.replicated) | options
+        return self._pool.submit(jax.jit(function, **options).lower(*arguments).compile)
 
 
 def _initialise(learner: Learner, seed: Array) -> Params:

@@ -8,6 +8,8 @@ from typing import Literal, Self
 
 from tfmjax.table import Shape
 
+LONGEST_AXIS = 2**14
+
 
 @dataclasses.dataclass(frozen=True)
 class BatchShape:
@@ -15,6 +17,10 @@ class BatchShape:
 
     shape: Shape
     tables: int
+
+    def __post_init__(self) -> None:
+        if self.shape.rows < 2 or max(*dataclasses.astuple(self.shape), self.tables) > LONGEST_AXIS:
+            raise ValueError(f"{self} needs at least 2 rows, and no number above {LONGEST_AXIS:,}")
 
     @classmethod
     def parse(cls, text: str) -> Self:
