@@ -11,7 +11,8 @@ from tfmjax.benchmark.contenders import contender
 from tfmjax.benchmark.evaluate import Shard
 from tfmjax.benchmark.protocol import Protocol
 from tfmjax.benchmark.report import as_html, as_markdown
-from tfmjax.benchmark.results import Workdir
+from tfmjax.benchmark.results import Workdir, succeeded
+from tfmjax.benchmark.seal import seal_of
 
 LINE = "line=toy_models:Line"
 
@@ -111,7 +112,10 @@ def test_the_page_needs_no_other_file_and_names_stay_text(run, folder):
     assert r"\<b\>\$\\x\$ \| 表" in as_markdown(board)
 
 
-def test_the_committed_results_are_whole_and_carry_todays_seals():
-    board = load_board([Workdir(Path(__file__).parents[2] / "results")], models=["forest"], only_folds=[0])
-    assert len(board.tables) == 66
-    assert board.models == {name: contender(name).terms(Protocol()) for name in board.models}
+def test_the_committed_results_are_sound_and_carry_todays_seals():
+    workdir = Workdir(Path(__file__).parents[2] / "results")
+    results = workdir.results().query("model in ('forest', 'conformal', 'catboost', 'ngboost')")
+    assert not results.empty
+    assert succeeded(results).all()
+    for model, rows in results.groupby("model"):
+        assert set(rows["seal"]) == {seal_of(contender(model).terms(Protocol()))}

@@ -37,6 +37,6 @@ def test_no_group_and_no_instant_falls_on_both_sides(fold):
 
 def test_impossible_folds_are_refused():
     with pytest.raises(ValueError, match="folds must be at least 2"):
-        Protocol(folds=1)
+        Protocol(cv_folds=1)
     with pytest.raises(ValueError, match="no fold 5"):
         Protocol().select([0, 5])

@@ -88,6 +88,7 @@ def _identity(kind: str, model: Any, given: Mapping[str, Any]) -> Terms:
         raise ValueError(f"The model {kind!r} has no method {missing[0]}.")
     stored = model.get_params(deep=False) if hasattr(model, "get_params") else getattr(model, "__dict__", {})
     settings = {**given, **stored}
+    weights: str | None
     if kind == OURS:
         from tfmjax.checkpoint import weights_hash
 

@@ -111,15 +111,18 @@ def _coverage_and_time(board: Board, looks: Looks) -> Figure:
     levels = np.arange(1, half) / half
     scores = to_best(board.means("crps")).apply(clipped_mean)
     seconds = board.means("fit_seconds", "predict_seconds").median()
+    cpu_seconds = board.means("fit_cpu_seconds", "predict_cpu_seconds").median()
     for model, look in looks.items():
         shares = board.pit_shares(model)
         central = np.cumsum(shares[half:] + shares[half - 1 :: -1])[:-1]
         coverage.plot(levels, central - levels, label=model, markersize=4, **look)
+        cost.plot([cpu_seconds[model], seconds[model]], [scores[model]] * 2, markersize=8, fillstyle="none", **look)
         cost.plot(seconds[model], scores[model], markersize=8, **look)
     coverage.axhline(0, color="black", linewidth=0.8, linestyle="--")
     coverage.set(xlabel="Level of the central interval", ylabel="Coverage minus level", xticks=levels)
-    cost.set(xscale="log", xlabel="Median seconds for a fold", ylabel="CRPS over the best")
-    cost.set_xlim(max(seconds.min(), 1e-6) / 4, max(seconds.max(), 1e-6) * 4)
+    cost.set(xscale="log", xlabel="Median seconds for a fold (hollow: CPU seconds)", ylabel="CRPS over the best")
+    times = np.maximum([seconds, cpu_seconds], 1e-6)
+    cost.set_xlim(times.min() / 4, times.max() * 4)
     cost.xaxis.set_major_formatter("{x:g}")
     cost.tick_params(which="minor", labelbottom=False)
     figure.legend(loc="outside upper center", ncols=min(len(looks), 6))

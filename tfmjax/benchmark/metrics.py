@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import stats
 
+from tfmjax.recipe.recalibrate import randomised_pit
 from tfmjax.scores import LEVELS, WEIGHTS, weighted_scores
 
 COVERAGES = (90, 95)
@@ -56,24 +57,15 @@ def interval(quantiles: np.ndarray, y: np.ndarray, percent: int) -> tuple[np.nda
     return miss == 0, high - low + 200 / (100 - percent) * miss
 
 
-def randomised_pit(quantiles: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The level at which y falls, drawn uniformly from the levels it spans, so that a true forecast gives a uniform.
-
-    The order of the outcomes seeds the draws: they are the same for every model, and differ from fold to fold.
-    """
-    rng = np.random.default_rng(np.argsort(y, kind="stable").astype(np.uint32))
-    below = np.count_nonzero(quantiles < y[:, None], axis=1)
-    tied = np.count_nonzero(quantiles == y[:, None], axis=1)
-    return (below + rng.random(len(y)) * (tied + 1)) / (len(LEVELS) + 1)
-
-
 def _point_metrics(quantiles: np.ndarray, y: np.ndarray) -> dict[str, float]:
-    # Taken about the median, so that a point forecast's mean is that point to the last bit.
+    # Moments about the median lose nothing to a large offset, and give a point forecast's mean to the last bit.
     median = quantiles[:, len(LEVELS) // 2]
     offsets = quantiles - median[:, None]
-    squared_error = np.mean((y - median - offsets.mean(axis=1)) ** 2)
+    shift = offsets.mean(axis=1)
+    variance = np.einsum("rk,rk->r", offsets, offsets) / len(LEVELS) - shift**2
+    squared_error = np.mean((y - median - shift) ** 2)
     return {
-        "sharpness": float(offsets.std(axis=1).mean()),
+        "sharpness": float(np.sqrt(variance).mean()),
         "mae": float(np.abs(y - median).mean()),
         "rmse": float(np.sqrt(squared_error)),
         "r2": float(1 - squared_error / y.var()) if np.ptp(y) else float(squared_error == 0),

@@ -15,7 +15,7 @@ class Protocol:
     """Shuffled K-fold on the whole table, with each side of a fold subsampled to a cap.
 
     Attributes:
-        folds: Number of folds.
+        cv_folds: Number of folds that each table is scored on.
         split_seed: Seed of the shuffle and of the subsamples.
         train_rows: Most training rows in a fold.
         test_rows: Most test rows in a fold.
@@ -24,7 +24,7 @@ class Protocol:
             times as `time=`.
     """
 
-    folds: int = 5
+    cv_folds: int = 5
     split_seed: int = 42
     train_rows: int = 2400
     test_rows: int = 600
@@ -32,15 +32,15 @@ class Protocol:
     time: str | None = None
 
     def __post_init__(self) -> None:
-        for name, least in {"folds": 2, "split_seed": 0, "train_rows": 2, "test_rows": 1}.items():
+        for name, least in {"cv_folds": 2, "split_seed": 0, "train_rows": 2, "test_rows": 1}.items():
             if getattr(self, name) < least:
                 raise ValueError(f"{name} must be at least {least}, not {getattr(self, name)}.")
 
     def select(self, only_folds: Sequence[int] = ()) -> list[int]:
         """The folds named, or all of them if none is."""
-        if unknown := sorted(set(only_folds) - set(range(self.folds))):
-            raise ValueError(f"There is no fold {unknown[0]}: folds run from 0 to {self.folds - 1}.")
-        return sorted(set(only_folds) or range(self.folds))
+        if unknown := sorted(set(only_folds) - set(range(self.cv_folds))):
+            raise ValueError(f"There is no fold {unknown[0]}: folds run from 0 to {self.cv_folds - 1}.")
+        return sorted(set(only_folds) or range(self.cv_folds))
 
     def split(
         self, rows: int, fold: int, *, groups: np.ndarray | None = None, time: np.ndarray | None = None
@@ -49,10 +49,11 @@ class Protocol:
         if time is not None:
             # Distinct instants are split, not rows, so that no instant falls on both sides.
             instants = np.unique(time)
-            sides = list(TimeSeriesSplit(self.folds).split(instants))[fold]
+            sides = list(TimeSeriesSplit(self.cv_folds).split(instants))[fold]
             train, test = (np.flatnonzero(np.isin(time, instants[side])) for side in sides)
         else:
-            splitter = (KFold if groups is None else GroupKFold)(self.folds, shuffle=True, random_state=self.split_seed)
+            kind = KFold if groups is None else GroupKFold
+            splitter = kind(self.cv_folds, shuffle=True, random_state=self.split_seed)
             train, test = list(splitter.split(np.arange(rows), groups=groups))[fold]
         seed = self.split_seed * SEED_STRIDE + fold
         return _at_most(train, self.train_rows, seed), _at_most(test, self.test_rows, seed + 1)

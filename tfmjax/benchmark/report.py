@@ -52,16 +52,19 @@ def _order(board: Board) -> list[str]:
 
 def _scope(board: Board) -> str:
     protocol = board.protocol
-    some = f"Only fold {', '.join(map(str, board.folds))} of" if len(board.folds) < protocol.folds else "Means over all"
+    some = (
+        f"Only fold {', '.join(map(str, board.folds))} of" if len(board.folds) < protocol.cv_folds else "Means over all"
+    )
     sentences = [
         f"Tables: {len(board.tables)}.",
-        f"{some} {protocol.folds} folds, of at most {protocol.train_rows:,} training and {protocol.test_rows:,} test "
-        "rows, the same for every model.",
+        f"{some} {protocol.cv_folds} folds, of at most {protocol.train_rows:,} training and "
+        f"{protocol.test_rows:,} test rows, the same for every model.",
     ]
     if protocol.time or protocol.groups:
         sentences.append(f"Folds are split by the column {protocol.time or protocol.groups}.")
     if board.left_out:
-        sentences.append(f"Left out of this board: {', '.join(board.left_out)}.")
+        named = ", ".join(board.left_out) if len(board.left_out) <= 10 else f"{len(board.left_out)} tables"
+        sentences.append(f"Left out of this board: {named}.")
     return " ".join(sentences)
 
 

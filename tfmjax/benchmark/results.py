@@ -80,7 +80,8 @@ class Workdir:
                 require_same(seals["models"][name], models[name], complaint)
             bound = tables.keys() & seals["tables"].keys() & set(finished["table"])
             complaint = f"{self.path} holds results for other data, or another target. Table hashes, old -> new:"
-            require_same(*({name: side[name] for name in bound} for side in (seals["tables"], tables)), complaint)
+            old, new = ({name: side[name] for name in bound} for side in (seals["tables"], tables))
+            require_same(old, new, complaint)
             seals["models"] |= models
             seals["tables"] |= tables
             _replace(self.seals_file, (json.dumps(seals, indent=1, sort_keys=True) + "\n").encode())
