@@ -1,6 +1,8 @@
 """python -m experiments.predict --train=a.csv --target=price --test=b.csv --output=out.csv"""
 
-from tfmjax.cli import command, predict
+import sys
+
+from tfmjax.cli import command
 
 if __name__ == "__main__":
-    command.run(predict.main)
+    command.main(["tfmjax", "predict", *sys.argv[1:]])

@@ -36,7 +36,11 @@ sys.addaudithook(lambda event, _: event == "pickle.find_class" and sys.exit("unp
 fit = load_fit("fit")
 np.save("q.npy", fit.summarise(np.load("x.npy"), lambda forecast: forecast.quantiles))
 """
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"}
+    environment = os.environ | {
+        "JAX_PLATFORMS": "cpu",
+        "JAX_NUM_CPU_DEVICES": "8",
+        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    }
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, check=True)
     assert_allclose(np.load(tmp_path / "q.npy"), plain.q, atol=1e-4)
 

@@ -1,5 +1,6 @@
 """The `tfmjax` command, and what every command's process shares."""
 
+import gc
 import importlib
 import os
 import sys
@@ -33,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     elif name == "--version":
         print("tfmjax", metadata.version("tfmjax"))
     elif name in COMMANDS:
+        # Importing and tracing make many objects and little garbage, so frequent collections only delay the start.
+        gc.set_threshold(200_000)
         run(importlib.import_module(f"tfmjax.cli.{name}").main, [f"tfmjax {name}", *rest])
     else:
         raise SystemExit(f"error: {name!r} is not a command. Choose from {', '.join(COMMANDS)}.")

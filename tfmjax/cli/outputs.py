@@ -48,7 +48,9 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_table(frame: pd.DataFrame, path: Path | None) -> None:
     """Parquet, TSV or CSV by the file's name (gzipped if it ends in .gz); CSV on standard output without one."""
     if path is None:
-        _as_inert_text(frame).to_csv(sys.stdout, index=False, lineterminator="\n")
+        with contextlib.suppress(BrokenPipeError):  # As when piped to `head`.
+            sys.stdout.buffer.write(_as_inert_text(frame).to_csv(index=False).encode())
+            sys.stdout.flush()
         return
     with replacing(path) as scratch:
         if is_parquet(path):
