@@ -3,7 +3,7 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tfmjax.tables import read_table, table_files
@@ -114,11 +114,12 @@ def test_a_broken_file_is_refused_with_the_cause(write, text, message):
         read_table(write(text))
 
 
-@settings(derandomize=True, deadline=None, max_examples=25, database=None)
+@settings(max_examples=25)
 @given(
     st.lists(st.tuples(st.floats(allow_nan=False), st.text('ab ,;"\n', max_size=6)), min_size=1, max_size=8),
     st.sampled_from([",", ";", "\t"]),
 )
+@example([(0.0, "\n"), (0.0, "\n")], ";")
 def test_what_pandas_writes_is_read_back_exactly(tmp_path_factory, rows, delimiter):
     written = pd.DataFrame([(number, f"<{text}>", 0.5) for number, text in rows], columns=["x", "text", "half"])
     path = tmp_path_factory.mktemp("round") / "table.csv"

@@ -15,14 +15,15 @@ _MOST_FOOTER_ROWS = 5
 
 
 def find_delimiter(lines: list[str]) -> str:
-    """The delimiter that splits the most lines into one number of cells. The standard sniffer trips on titles."""
+    """The delimiter that gives the largest share of rows one number of cells. `csv.Sniffer` trips on titles."""
 
-    def regular_rows(delimiter: str) -> int:
+    def regular_share(delimiter: str) -> float:
         rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         widths = collections.Counter(len(row) for row in rows if row)
-        return max((count for width, count in widths.items() if width > 1 and 2 * count >= widths[1]), default=0)
+        counts = [count for width, count in widths.items() if width > 1 and 2 * count >= widths[1]]
+        return max(counts) / widths.total() if counts else 0
 
-    return max(_DELIMITERS, key=regular_rows)
+    return max(_DELIMITERS, key=regular_share)
 
 
 def find_header(rows: list[list[str]]) -> int:
