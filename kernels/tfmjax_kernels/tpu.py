@@ -10,7 +10,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Float, Int
 
-from tfmjax_kernels.slope import pinball_slope
+from tfmjax_kernels.slope import error_gradient, pinball_slope
 
 # 1 MB of quantiles: with double buffering and temporaries, well inside the default 16 MB of vector memory.
 ROWS_PER_BLOCK = 256
@@ -61,6 +61,15 @@ def loss_and_signs(
     return kernel(quantiles, y[:, None], levels[None], weights)
 
 
-def unpack_signs(signs: Int[Array, "rows levels"], count: int) -> Int[Array, "rows levels"]:
-    del count
-    return signs
+def gradient(
+    signs: Int[Array, "rows levels"],
+    cotangent: Float[Array, "rows scores"],
+    levels: Float[Array, " levels"],
+    weights: Float[Array, "scores levels"],
+    *,
+    dtype: jnp.dtype,
+    interpret: bool,
+) -> Float[Array, "rows levels"]:
+    """The gradient by the quantiles, in plain XLA, which can fuse it into whatever consumes it."""
+    del interpret
+    return (-error_gradient(signs, cotangent, levels, weights)).astype(dtype)

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tfmjax_kernels import BACKENDS, weighted_pinball, weighted_pinball_numpy
+from tfmjax_kernels import BACKENDS, operation, weighted_pinball, weighted_pinball_numpy
 
 COMPILED = ("gpu", "tpu")
 every_backend = pytest.mark.parametrize(
@@ -53,7 +53,9 @@ def assert_all_close(actual, desired, tolerance=1e-5):
 
 
 @every_backend
-@pytest.mark.parametrize(("rows", "scores", "count"), [(1, 1, 999), (261, 1, 999), (7, 2, 999), (8, 3, 256)])
+@pytest.mark.parametrize(
+    ("rows", "scores", "count"), [(1, 1, 999), (261, 1, 999), (7, 2, 999), (8, 3, 256), (9, 1, 1100)]
+)
 def test_loss_and_gradients_match_float64_whether_or_not_rows_fill_a_block(backend, rows, scores, count):
     arrays = problem(rows, scores, count)
     assert_all_close(computed(backend, *arrays), expected(*arrays))
@@ -144,9 +146,10 @@ def test_the_default_backend_stores_no_array_the_size_of_the_quantiles():
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 @pytest.mark.parametrize(
-    ("backend", "platform", "target"), [("gpu", "cuda", "mosaic_gpu_v2"), ("tpu", "tpu", "tpu_custom_call")]
+    ("backend", "platform", "target", "calls"),
+    [("gpu", "cuda", "mosaic_gpu_v2", 2), ("tpu", "tpu", "tpu_custom_call", 1)],
 )
-def test_the_kernels_lower_for_their_platforms(backend, platform, target, dtype):
+def test_the_kernels_lower_for_their_platforms(backend, platform, target, calls, dtype):
     quantiles, *rest = problem(261)
     export = functools.partial(
         jax.export.export, platforms=[platform], disabled_checks=[jax.export.DisabledSafetyCheck.custom_call(target)]
@@ -154,7 +157,27 @@ def test_the_kernels_lower_for_their_platforms(backend, platform, target, dtype)
     with jax.enable_x64(True):
         value = export(weighted_pinball)(quantiles.astype(dtype), *rest[:2], backend=backend)
         gradient = export(computed)(backend, quantiles.astype(dtype), *rest)
-    assert value.mlir_module().count(f"@{target}") == gradient.mlir_module().count(f"@{target}") == 1
+    assert value.mlir_module().count(f"@{target}") == 1
+    assert gradient.mlir_module().count(f"@{target}") == calls
+
+
+@pytest.mark.parametrize(
+    ("platform", "shape", "dtype", "uses_kernel"),
+    [
+        ("cuda", (50_001, 999), jnp.float32, True),
+        ("cpu", (50_001, 999), jnp.float32, False),
+        ("cuda", (601, 999), jnp.float32, False),
+        ("cuda", (50_001, 99), jnp.float32, False),
+        ("cuda", (2_200_001, 999), jnp.float32, False),
+        ("cuda", (50_001, 999), jnp.float16, False),
+    ],
+)
+def test_the_default_takes_the_kernel_only_for_large_calls_it_can_do(monkeypatch, platform, shape, dtype, uses_kernel):
+    monkeypatch.setattr(operation, "HOPPER_DEFAULT", "gpu")
+    monkeypatch.setattr(operation, "_has_hopper", lambda: True)
+    gradient = jax.jit(jax.grad(lambda q, y: weighted_pinball(q, y, np.ones(shape[1])).sum()))
+    traced = gradient.trace(jax.ShapeDtypeStruct(shape, dtype), jax.ShapeDtypeStruct(shape[:1], dtype))
+    assert ("@mosaic_gpu" in traced.lower(lowering_platforms=(platform,)).as_text()) == uses_kernel
 
 
 @pytest.mark.parametrize("backend", COMPILED)
@@ -171,3 +194,6 @@ def test_what_a_backend_cannot_do_is_refused():
         weighted_pinball(quantiles[:, :99], y, weights[:, :99], backend="gpu_interpret")
     with jax.enable_x64(True), pytest.raises(TypeError, match="got float64"):
         weighted_pinball(quantiles.astype(float), y, weights, backend="tpu_interpret")
+    huge = jax.ShapeDtypeStruct((2_200_000, 999), jnp.float32), jax.ShapeDtypeStruct((2_200_000,), jnp.float32)
+    with pytest.raises(ValueError, match="at most 2149633 rows"):
+        jax.eval_shape(jax.grad(lambda q, y: weighted_pinball(q, y, weights, backend="gpu").sum()), *huge)
