@@ -12,10 +12,8 @@ class ModelConfig:
     column_width: int = 96
     column_depth: int = 2
     solver: bool = True
-    early_rounds: int = 5
-    early_rows: int = 384
-    middle_rounds: int = 2
-    middle_rows: int = 1024
+    sampled_rounds: int = 7
+    sample_rows: int = 512
     level_slots: int = 160
 
 

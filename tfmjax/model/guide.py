@@ -1,7 +1,8 @@
 """The guide reads the pilot solve and gives the final one what a fixed kernel lacks.
 
 That is: coordinates for a link function and for interactions among the kernel's parts, an amplitude that follows
-the local roughness, and a noise for each row, which discounts outliers and noisy regions.
+the local roughness, a noise for each row, which discounts outliers and noisy regions, and an amended target, which
+can stand in for the value behind a censored one.
 """
 
 from typing import NamedTuple
@@ -18,6 +19,7 @@ _BINS = 10
 _COORDINATES = 4
 SURROUNDINGS = _BINS + 13
 PILOT_SUMMARY = 4
+MESSAGES = 2
 
 
 class Residuals(NamedTuple):
@@ -29,6 +31,14 @@ class Residuals(NamedTuple):
     excess: Float[Array, " rows"]  # centred log magnitude, over the number of leaders
     trend: Float[Array, "columns bases"]  # its covariance with each basis
     trust: Float[Array, "columns bases"]
+
+
+class Amendments(NamedTuple):
+    """What a context row's own target changes about its part in the final solve."""
+
+    log_noise: Float[Array, " rows"]
+    shift: Float[Array, " rows"]
+    messages: Float[Array, "rows messages"]  # further outputs to solve for, which the row tokens read
 
 
 def _bins(means: Array) -> Array:
@@ -89,10 +99,10 @@ class Guide(nnx.Module):
     def __init__(self, table_width: int, width: int, rngs: nnx.Rngs):
         self.table = MLP(table_width + PILOT_SUMMARY, width, width, rngs)
         self.row = Dense(SURROUNDINGS, width, rngs)
-        self.own = Dense(3, width, rngs)
+        self.own = Dense(7, width, rngs)
         self.shape = MLP(width, width, PARTS * _COORDINATES + 2, rngs, gain=0.3)
         self.gate = Dense(width, PARTS + 1, rngs, gain=0.1)
-        self.noise = MLP(width, width, 1, rngs, gain=0.05)
+        self.amendments = MLP(width, width, 2 + MESSAGES, rngs, gain=0.05)
 
     def overview(self, table_token: Array, summary: Array) -> Array:
         return self.table(jnp.concatenate([table_token, summary]))
@@ -104,7 +114,9 @@ class Guide(nnx.Module):
         coordinates = out[:, 2:].reshape(len(out), PARTS, -1) * gate[None, :PARTS, None] / 2
         return Guidance(coordinates, jnp.exp(2 * jnp.tanh(out[:, :2] * gate[PARTS] / 2)))
 
-    def log_noise(self, around: Array, overview: Array, residuals: Residuals, weight: Array) -> Array:
-        error = residuals.values[:, 1]
-        own = side_by_side(jnp.arcsinh(error), jnp.log(jnp.abs(error) + 0.3), jnp.log(weight) / 2)
-        return 5 * jnp.tanh(self.noise(jax.nn.gelu(self.row(around) + self.own(own) + overview[None]))[:, 0] / 3)
+    def amend(self, around: Array, overview: Array, residuals: Residuals, outcome: Array) -> Amendments:
+        """`outcome` holds five facts about each row's own target."""
+        error, size = residuals.values[:, 1], single(residuals.size)
+        own = side_by_side(jnp.arcsinh(error), jnp.log(jnp.abs(error) + 0.3), outcome)
+        out = self.amendments(jax.nn.gelu(self.row(around) + self.own(own) + overview[None]))
+        return Amendments(5 * jnp.tanh(out[:, 0] / 3), out[:, 1] * size**1.5 / (size + 0.02), 4 * out[:, 2:])

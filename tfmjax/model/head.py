@@ -53,8 +53,7 @@ class Head(nnx.Module):
     def __init__(self, width: int, rngs: nnx.Rngs):
         self.out = MLP(width, 2 * width, 3 + HEADS + _SEGMENTS + len(_KNOT_WEIGHTS), rngs, gain=0.03)
         self.knot = Dense(len(_KNOT_WEIGHTS), _KNOT_WIDTH, rngs)
-        self.knot_context = Dense(width, _KNOT_WIDTH, rngs, gain=0.5)
-        self.knot_out = Dense(_KNOT_WIDTH, 1, rngs, gain=0.1)
+        self.knot_context = Dense(width, 3 * _KNOT_WIDTH, rngs, gain=0.4)
 
     def _probability(self, reading: Reading, weights: Array, edges: Array, knots: Knots) -> Array:
         """`edges` lie midway between the knots, in units of the forecast's spread about its centre."""
@@ -72,9 +71,11 @@ class Head(nnx.Module):
             jnp.broadcast_to(jnp.abs(4 * jnp.cumsum(prior, axis=1) - 2 * prior - 2), around.shape),
         ]
         stacked, tokens = jnp.stack(views, axis=-1), normalise(reading.tokens)
-        hidden = jax.nn.gelu(self.knot(stacked / 3) + self.knot_context(tokens)[:, None])
+        gain, bias, out = jnp.split(self.knot_context(tokens)[:, None], 3, axis=-1)
+        kernel = self.knot.kernel[...][None] * (1 + gain)
+        hidden = jax.nn.gelu(jnp.einsum("qkf,qfh->qkh", stacked / 3, kernel) + bias + self.knot.bias[...][None, None])
         weights = weights + jnp.array([_KNOT_WEIGHTS], jnp.float32)
-        logits = (stacked * weights[:, None]).sum(-1) + 2 * self.knot_out(hidden)[..., 0]
+        logits = (stacked * weights[:, None]).sum(-1) + (hidden * out).sum(-1) / 8
         return jax.nn.softmax(jnp.where(real[None], logits, -1e9))
 
     def __call__(self, reading: Reading, scale: Scale, knots: Knots) -> Float[Array, "queries levels"]:

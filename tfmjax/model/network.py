@@ -41,7 +41,9 @@ class Memory(NamedTuple):
 def _blank(rows: int, context_rows: int, dtype: jnp.dtype) -> solver.Forecast:
     """What stands in for the solver when it is off."""
     around, distances = jnp.zeros((rows, SURROUNDINGS), jnp.float32), jnp.ones((2, rows, context_rows), jnp.float32)
-    return solver.Forecast(jnp.zeros((rows, 3 + KNOTS), dtype), jnp.ones(rows, dtype), around, distances)
+    return solver.Forecast(
+        jnp.zeros((rows, solver.FIRST_KNOT + KNOTS), dtype), jnp.ones(rows, dtype), around, distances
+    )
 
 
 def _readers(forecast: solver.Forecast, view: tokens.Outlook, valid: Array, hidden: Array) -> Readers:
@@ -140,5 +142,5 @@ class Model(nnx.Module):
 
         rows, _ = jax.lax.scan(layer, rows, (self.blocks, memory.offers))
         rows, read = self.last_block(rows, readers, memory.last_offer, memory.sources)
-        shares = read[..., MOMENTS:], single(forecast.means[:, 3:]), twin_knots
+        shares = read[..., MOMENTS:], single(forecast.means[:, solver.FIRST_KNOT :]), twin_knots
         return Reading(rows, single(view.centre), view.doubt, read[..., 0], *shares, twinned)

@@ -11,14 +11,15 @@ from tfmjax.model import linalg
 from tfmjax.model.cells import Cells
 from tfmjax.model.context import Context
 from tfmjax.model.covariance import Guidance, Metric, Points, covariance, least_noise, metric, place, with_noise
-from tfmjax.model.layers import clip_gradient, single
+from tfmjax.model.layers import clip_gradient, side_by_side, single
 from tfmjax.model.steering import Pilot, State
 
 frozen = jax.lax.stop_gradient
+FIRST_KNOT = 3 + guiding.MESSAGES
 
 
 class Forecast(NamedTuple):
-    means: Float[Array, "rows outputs"]  # the warped target, the plain one, its normal rank, then each knot's share
+    means: Float[Array, "rows outputs"]  # the warped target, the plain one, its rank, messages, each knot's share
     variance: Float[Array, " rows"]
     surroundings: Float[Array, "rows surroundings"]
     distances: Float[Array, "2 rows context"]
@@ -44,6 +45,16 @@ def soften(cells: Cells) -> Array:
     return 4 * jnp.tanh(single(cells.bases) / 4)
 
 
+def _outcome(context: Context, warped: Array) -> Array:
+    """For each group: its weight, its target, and its shares on any atom, on the lowest and on the highest."""
+    knots = context.target.knots
+    on_atom = single(context.groups.knot) * knots.atom[None]
+    ends = on_atom[:, 0], on_atom[:, (knots.share > 0).sum() - 1]
+    return side_by_side(
+        jnp.log(context.groups.weight) / 2, jnp.arcsinh(warped), on_atom.sum(1), *(2 * end for end in ends)
+    )
+
+
 def solve(guide: guiding.Guide, context: Context, state: State, pilot: Pilot) -> tuple[Solution, Forecast]:
     """The solution, and a leave-one-out forecast for each context row."""
     groups, leads, leader, evidence = context.groups, context.twins.leads, context.twins.leader, pilot.evidence
@@ -52,16 +63,16 @@ def solve(guide: guiding.Guide, context: Context, state: State, pilot: Pilot) ->
     around = guiding.surroundings(residuals, evidence.left_out, bases, evidence.distance, left_out=True)[leader]
     overview = guide.overview(state.tokens[0], guiding.summarise(residuals, around, leads))
     guidance = guide(around, overview, residuals.size)
-    log_noise = guide.log_noise(around, overview, residuals, groups.weight)
+    amendments = guide.amend(around, overview, residuals, _outcome(context, warped))
 
-    # The queries' share of the gradient nearly cancels the context's, so the limit applies to their sum.
-    settings, log_noise = clip_gradient((state.settings, log_noise), 1.0)
+    settings, (log_noise, shift, messages) = clip_gradient((state.settings, amendments), 1.0)
     final = metric(settings, context.columns)
     kernel = covariance(pilot.points, None, final, (guidance, guidance))
     noise = jnp.exp(log_noise.astype(warped.dtype)) * (final.variances[2] + final.variances[3] / groups.weight)
     matrix = with_noise(kernel, noise, leads)
     root = linalg.inverse_root(frozen(matrix))
-    outputs = jnp.where(leads[:, None], jnp.column_stack([warped, groups.warped[:, 0], groups.score, groups.knot]), 0)
+    outputs = [warped + shift, groups.warped[:, 0], groups.score, messages, groups.knot]
+    outputs = jnp.where(leads[:, None], jnp.column_stack([output.astype(warped.dtype) for output in outputs]), 0)
     coefficients = linalg.differentiable_solve(matrix, root, outputs)
 
     # Only the queries' means carry a gradient: the rest would cost a cubic backward pass.

@@ -17,6 +17,7 @@ from tfmjax.model.layers import HEADS, MLP, Dense, normalise, single
 
 _VIEWS = 5
 _TABLE_SETTINGS = 2 * PARTS + 4
+_STEPS = _TABLE_SETTINGS - 1
 _FIRST_WEIGHTS = (
     (-0.5, -1.0, -2.8, *[-2.6] * RAMPS, -1.8, -1.5),
     (-1.8, -1.5, -2.0, *[-1.9] * RAMPS, -1.8, -1.0),
@@ -71,7 +72,7 @@ class Steering(nnx.Module):
         self.table_evidence = MLP(_VIEWS * (_TABLE_SETTINGS + PARTS) + QUALITY, 2 * width, width, rngs, gain=0.5)
         self.clock = Dense(4, width, rngs, gain=0.5)
         self.column_step = Dense(width, 2 * PARTS * WEIGHTS, rngs, gain=0.03)
-        self.table_step = Dense(width, 2 * _TABLE_SETTINGS + PARTS, rngs, gain=0.03)
+        self.table_step = Dense(width, 2 * _STEPS + PARTS, rngs, gain=0.03)
 
     def introduce(self, context: Context) -> Array:
         return jnp.concatenate([self.table(context.table_summary[None]), self.column(context.column_summary)])
@@ -85,7 +86,7 @@ class Steering(nnx.Module):
         first = jnp.array(_FIRST_WEIGHTS, jnp.float32) - jnp.log(single(jnp.maximum(context.columns.live.sum(), 1))) / 2
         weights = first[:, None] + self.start(normalise(introduction[1:])).reshape(width, PARTS, -1).swapaxes(0, 1)
         projections = jnp.array([[-1.5, -1.8], [-2.2, -2.2], [-3, -3]], jnp.float32)
-        settings = Settings(weights, projections, jnp.array([-0.3, -1.5, -3, -2.5], jnp.float32))
+        settings = Settings(weights, projections, jnp.array([-0.3, -1.5, -3.7, -2.2], jnp.float32))
         zeros = jnp.zeros((2, width, width), dtype)
         return State(jnp.zeros_like(introduction), settings, zeros, jnp.zeros((width, 2 * width), dtype))
 
@@ -100,11 +101,14 @@ class Steering(nnx.Module):
         tokens = self.attend(state.tokens + news + read, context)
 
         rate, shift = self.column_step(tokens[1:]).reshape(len(live), 2, PARTS, -1).transpose(1, 2, 0, 3)
-        table_rate, table_shift, part_shift = jnp.split(
-            self.table_step(tokens[0]), [_TABLE_SETTINGS, 2 * _TABLE_SETTINGS]
-        )
-        usual_rate = jnp.array([0.5] * 2 * PARTS + [0.9] * 4, jnp.float32)
-        step = (usual_rate + table_rate) * table_view[:, 0] + 0.5 * table_shift
+        table_rate, table_shift, part_shift = jnp.split(self.table_step(tokens[0]), [_STEPS, 2 * _STEPS])
+        # The network sets only the level of the noise. How much of it twins share is a fact for the evidence alone.
+        noises = jax.lax.stop_gradient(now.variances[2:])
+        division = 0.9 * views.variances[2:, 0]
+        level = jax.nn.logsumexp(noises + division) - jax.nn.logsumexp(noises)
+        usual_rate = jnp.array([0.5] * 2 * PARTS + [0.9, 0.9, 1], jnp.float32)
+        step = (usual_rate + table_rate) * jnp.append(table_view[:-2, 0], level) + 0.5 * table_shift
+        step = jnp.concatenate([step[:-1], step[-1] + division - level])
         # Folding the amplitude into the settings keeps them in the target's units.
         amplitude = jnp.log(evidence.amplitude)
         rescale = jnp.where(jnp.arange(PARTS) == LINEAR, amplitude / 2, 0)[:, None]
@@ -112,14 +116,14 @@ class Steering(nnx.Module):
         settings = Settings(
             jnp.clip(weights + rescale[..., None], -12, 3),
             jnp.clip(now.projections + step[: 2 * PARTS].reshape(PARTS, 2) + rescale, -12, 3),
-            jnp.clip(now.variances + step[2 * PARTS :] + amplitude, -24, 6),
+            jnp.clip(now.variances + step[2 * PARTS :] + amplitude, -24, 9),
         )
         return state._replace(tokens=tokens, settings=settings)
 
     def __call__(self, context: Context, config: ModelConfig) -> tuple[State, Pilot]:
         """Early rounds each solve for another sample of the rows; the last solves for all."""
         introduction, leaders = self.introduce(context), context.twins.leads.sum().astype(jnp.int32)
-        capacity, rounds = len(context.twins.leads), config.early_rounds + config.middle_rounds
+        size, rounds = min(len(context.twins.leads), config.sample_rows), config.sampled_rounds
 
         def solve(state: State, number: Array, rows: Array | slice, used: Array) -> tuple[State, Pilot]:
             cells, groups = jax.tree.map(lambda field: field[rows], (context.cells, context.groups))
@@ -134,20 +138,15 @@ class Steering(nnx.Module):
             state = self._update(state, evidence, introduction + self.clock(clock[None]), context)
             return state, Pilot(points, trial, evidence)
 
-        def sampled_round(state: State, number: Array, size: int) -> State:
+        def sampled_round(state: State, number: Array) -> tuple[State, None]:
             place = jnp.arange(size, dtype=jnp.int32)
             rows, used = (number * size + place) % leaders, place < leaders
             state, (_, _, evidence) = solve(state, number, rows, used)
             cells = jax.tree.map(lambda field: field[rows], context.cells)
             products = directions.outer_products(evidence.slopes, cells, used, state.projection, context.columns)
             products = 0.3 * state.products + 0.7 * products
-            return state._replace(products=products, projection=directions.project(products, cells, used))
+            return state._replace(products=products, projection=directions.project(products, cells, used)), None
 
-        state, done = self._begin(introduction, context), 0
-        stages: dict[int, int] = {}
-        for size, count in ((config.early_rows, config.early_rounds), (config.middle_rows, config.middle_rounds)):
-            stages[min(size, capacity)] = stages.get(min(size, capacity), 0) + count
-        for size, count in stages.items():
-            numbers = jnp.arange(done, done := done + count, dtype=jnp.int32)
-            state, _ = jax.lax.scan(lambda s, n, size=size: (sampled_round(s, n, size), None), state, numbers)
+        numbers = jnp.arange(rounds, dtype=jnp.int32)
+        state, _ = jax.lax.scan(sampled_round, self._begin(introduction, context), numbers)
         return solve(state, jnp.int32(rounds), slice(None), context.twins.leads)

@@ -11,7 +11,7 @@ from tfmjax.model.cells import BASES
 from tfmjax.model.context import Context
 from tfmjax.model.guide import SURROUNDINGS
 from tfmjax.model.layers import MLP, Dense, masked_mean, side_by_side, single
-from tfmjax.model.solver import Forecast
+from tfmjax.model.solver import FIRST_KNOT, Forecast
 from tfmjax.model.targets import Warp
 
 _CELL_WIDTH = 32
@@ -45,6 +45,8 @@ class Outlook(NamedTuple):
 def measure(context: Context, forecast: Forecast, warp: Array, row_noise: Array) -> Scale:
     valid = context.outcomes.valid
     size = masked_mean(jnp.abs(context.outcomes.warped[:, warp] - forecast.means[:, 0]), valid) + 1e-6
+    # Steering can explain a handful of rows almost exactly, and their leave-one-out errors then mean little.
+    size += 2 * jnp.exp(-valid.sum().astype(size.dtype) / 6)
     chosen = jax.tree.map(lambda field: field[warp], context.target.warps)
     return Scale(chosen, size, masked_mean(jnp.log(forecast.variance), valid), jax.lax.stop_gradient(row_noise))
 
@@ -71,11 +73,11 @@ def outlook(forecast: Forecast, company: Company, scale: Scale) -> Outlook:
     doubt = jnp.clip((jnp.log(forecast.variance) - scale.log_variance) / 2, -6, 12)
     centre = mean + trust * offset
     features = side_by_side(
-        jnp.arcsinh(jnp.column_stack([centre, forecast.means[:, 1:3]])),
+        jnp.arcsinh(jnp.column_stack([centre, forecast.means[:, 1:FIRST_KNOT]])),
         jnp.arcsinh((scale.warp.apply(forecast.means[:, 1]) - mean) / scale.size),
         jnp.arcsinh((forecast.surroundings[:, 0] - single(jnp.arcsinh(mean))) / single(scale.size)),
         jnp.arcsinh(2 * doubt),
-        jnp.max(jnp.clip(forecast.means[:, 3:], 0, 1), axis=1),
+        jnp.max(jnp.clip(forecast.means[:, FIRST_KNOT:], 0, 1), axis=1),
         has_twins,
         jnp.log1p(company.weight),
         trust,
@@ -107,7 +109,7 @@ class Tokens(nnx.Module):
         self.column = MLP(column_width + BASES, column_width, BASES * _CELL_WIDTH + 1, rngs)
         self.cells = Dense(_CELL_WIDTH, width, rngs, gain=0.3)
         self.table = MLP(column_width + 3, width, width, rngs, gain=0.5)
-        self.outlook = MLP(SURROUNDINGS + 12, 2 * width, width, rngs)
+        self.outlook = MLP(SURROUNDINGS + FIRST_KNOT + 9, 2 * width, width, rngs)
         self.outcome = MLP(9, 2 * width, width, rngs)
 
     def cell_maps(self, column_tokens: Array, spread_trend: Array, live: Array) -> Array:

@@ -44,15 +44,18 @@ def draw_plan(dice: Dice, shape: Shape) -> Plan:
             "function": 1.0,
             "node": 0.2 * ~simulated + 1.0 * layout["spectra"] + 10.0 * layout["lagged"],
             "total": 0.06 * ~simulated,
-            "class": layout["clusters"] * jnp.where(shape.columns > 24, 0.5, 0.2),
+            "class": layout["clusters"] * jnp.where(shape.columns > 24, 1.0, 0.35),
         }
     )
     context = dice.select(
-        (0.85, dice.uniform(0.4, 1.1) * shape.rows),
+        (0.85, dice.uniform(0.5, 1.15) * shape.rows),
         (0.15 * (shape.rows <= 128), dice.log_uniform(2, 0.4 * shape.rows)),
     )
-    fewest_columns = 1 if shape.columns <= 8 else shape.columns / 3
-    columns = jnp.clip(jnp.round(dice.uniform(fewest_columns, shape.columns * 1.1)), 1, shape.columns)
+    columns = dice.select(
+        (0.9, dice.uniform(1 if shape.columns <= 8 else shape.columns / 3, shape.columns * 1.1)),
+        (0.1 * (shape.columns <= 16), dice.uniform(0.5, shape.columns / 3 + 1)),
+    )
+    columns = jnp.clip(jnp.round(columns), 1, shape.columns)
     # The noise's standard deviation, where the signal's is one.
     noise = dice.select(
         (jnp.where(simulated, 0.10, 0.30), dice.log_uniform(0.9, 4)),

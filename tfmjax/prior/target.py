@@ -100,6 +100,7 @@ def _record(dice: Dice, plan: Plan, y: Array, propensity: Array) -> Array:
         (0.06, jnp.maximum(warped, floor)),
         (0.035, jnp.minimum(warped, ceiling)),
         (0.025, jnp.clip(warped, jnp.minimum(floor, few[1]), jnp.maximum(ceiling, few[2]))),
+        (jnp.where(plan.noise < 0.25, 0.06, 0.01), unit(jnp.clip(warped - few[3], 0, dice.log_uniform(0.15, 1.5)))),
         (0.05, happens * unit(grown) - ~happens * grown.mean() / (grown.std() + 1e-4)),
     )
 
