@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, stats
 
-from tfmjax.scores import LEVELS, WEIGHTS, crls, crps, weighted_scores
+from tfmjax.scores import LEVELS, WEIGHTS, crls, crps, randomised_pit, weighted_scores
 
 NORMAL = stats.norm.ppf(LEVELS)
 ALL = np.stack(list(WEIGHTS.values()))
@@ -114,3 +114,24 @@ def test_scores_work_under_jit_vmap_and_grad():
 def test_arguments_that_do_not_fit_are_refused(convert, quantiles, y, weights, message):
     with pytest.raises(ValueError, match=message):
         weighted_scores(convert(quantiles), convert(y), weights)
+
+
+@pytest.mark.parametrize("law", [stats.norm, stats.poisson(0.5)])
+def test_the_pit_of_a_true_forecast_is_uniform_even_with_atoms(law):
+    pit = randomised_pit(np.tile(law.ppf(LEVELS), (3000, 1)), law.rvs(size=3000, random_state=1))
+    assert stats.kstest(pit, "uniform").pvalue > 0.01
+
+
+def test_the_seed_moves_the_pit_only_within_one_step_of_the_cdf():
+    first, again, other = (randomised_pit(THREE, Y + 0.1, seed=seed) for seed in (1, 1, 2))
+    assert_array_equal(first, again)
+    assert (first != other).all()
+    assert_allclose([first, other], [stats.norm.cdf(Y + 0.1)] * 2, atol=1e-3)
+
+
+def test_the_pit_keeps_nan_and_refuses_to_broadcast():
+    quantiles = THREE.copy()
+    quantiles[1, 7] = np.nan
+    assert np.isnan(randomised_pit(quantiles, [np.nan, 0, 0])).tolist() == [True, True, False]
+    with pytest.raises(ValueError, match="one value for each row"):
+        randomised_pit(THREE, [0.0])

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tfmjax_kernels import weighted_pinball, weighted_pinball_numpy
+from tfmjax_kernels.operation import check_arguments
 
 LEVELS = np.arange(1, 1000) / 1000
 WEIGHTS = {
@@ -53,7 +54,7 @@ def weighted_scores(quantiles: AnyArray, y: AnyArray, weights: AnyArray, *, back
         quantiles: `[..., 999]`, at `LEVELS`.
         y: `[...]`, never broadcast. NaN masks a row: its score is NaN and its gradient is zero.
         weights: `[scores, 999]`, such as a stack of entries of `WEIGHTS`; or `[999]` for one score. None is negative.
-        backend: one of `tfmjax_kernels.BACKENDS`. It runs or raises; None means "xla".
+        backend: one of `tfmjax_kernels.BACKENDS`. It runs or raises; None picks the fastest.
 
     Returns:
         `[..., scores]`, or `[...]` for one-dimensional weights. JAX quantiles, or any traced argument, give a JAX
@@ -69,6 +70,20 @@ def weighted_scores(quantiles: AnyArray, y: AnyArray, weights: AnyArray, *, back
         y = y if isinstance(y, jax.Array) else np.asarray(y, float)
         return weighted_pinball(jnp.asarray(quantiles), y, weights, backend=backend)
     return weighted_pinball_numpy(np.asarray(quantiles), np.asarray(y, float), np.asarray(weights), backend=backend)
+
+
+def randomised_pit(quantiles: AnyArray, y: AnyArray, *, seed: int = 0) -> np.ndarray:
+    """The level at which y falls, drawn uniformly from the levels it spans, so that a true forecast gives a uniform.
+
+    The same seed gives the same draws. A row with NaN in `y` or in its quantiles gives NaN.
+    """
+    quantiles, y = np.asarray(quantiles), np.asarray(y, float)
+    check_quantiles(quantiles)
+    check_arguments(quantiles, y, LEVELS, None)
+    below = np.count_nonzero(quantiles < y[..., None], axis=-1)
+    tied = np.count_nonzero(quantiles == y[..., None], axis=-1)
+    level = (below + np.random.default_rng(seed).random(y.shape) * (tied + 1)) / (len(LEVELS) + 1)
+    return np.where(np.isnan(y) | np.isnan(quantiles).any(axis=-1), np.nan, level)
 
 
 def check_quantiles(quantiles: AnyArray) -> None:

@@ -3,8 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from tfmjax.recipe.recalibrate import randomised_pit
-from tfmjax.scores import LEVELS, WEIGHTS, weighted_scores
+from tfmjax.scores import LEVELS, WEIGHTS, randomised_pit, weighted_scores
 
 COVERAGES = (90, 95)
 METRICS = (

@@ -6,26 +6,17 @@ from scipy.special import ndtr, ndtri
 from tfmjax.distribution import QuantileDistribution
 from tfmjax.recipe.gain import Gain
 from tfmjax.recipe.settings import RecipeSettings
-from tfmjax.scores import LEVELS, crps
+from tfmjax.scores import LEVELS, crls, crps, randomised_pit
 
 _ANCHORS = np.array([0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975, 0.99])
 _SIZES = np.geomspace(0.02, 2, 21)
 _LEAST_TAIL_ROWS = 3
-
-
-def randomised_pit(quantiles: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The level at which y falls, drawn uniformly from the levels it spans, so that a true forecast gives a uniform.
-
-    The draws are always the same.
-    """
-    below = np.count_nonzero(quantiles < y[:, None], axis=1)
-    tied = np.count_nonzero(quantiles == y[:, None], axis=1)
-    return (below + np.random.default_rng(0).random(len(y)) * (tied + 1)) / (len(LEVELS) + 1)
+_MOST_COST = 0.005  # of CRPS or CRLS, for intervals that hold
 
 
 def _prior(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Miscalibration is a stretch of the normal scores, plus a smooth bend."""
-    return np.outer(left, right) / 4 + np.exp(-(np.subtract.outer(left, right) ** 2) / 3) / 2
+    """Miscalibration is a shift and a stretch of the normal scores, plus a smooth bend."""
+    return 1 / 8 + np.outer(left, right) / 4 + np.exp(-(np.subtract.outer(left, right) ** 2) / 3) / 2
 
 
 def relevel(quantiles: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -39,7 +30,7 @@ def choose_levels(
 
     An empirical quantile's variance falls with the number of rows, so few rows move the levels little.
     """
-    anchors = _ANCHORS[len(y) * np.minimum(_ANCHORS, 1 - _ANCHORS) >= min(_LEAST_TAIL_ROWS, len(y) / 2)]
+    anchors = _ANCHORS[len(y) * np.minimum(_ANCHORS, _ANCHORS[::-1]) >= min(_LEAST_TAIL_ROWS, len(y) / 2)]
     z = ndtri(anchors)
     shift = np.quantile(ndtri(np.clip(randomised_pit(quantiles, y), 1e-4, 1 - 1e-4)), anchors) - z
     density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
@@ -53,8 +44,9 @@ def choose_levels(
     scores = ndtri(LEVELS)
     moved = scores + size**2 * _prior(scores, z) @ np.linalg.solve(noise + size**2 * _prior(z, z), shift)
     levels = ndtr(np.clip(np.sort(moved), -5, 5))
-    share = Gain.between(crps(quantiles, y), crps(relevel(quantiles, levels), y)).share
-    # The step is for coverage, so the evidence is that of miscalibration; it must merely cost no CRPS.
-    gain = Gain(share, float(np.sqrt(max(deviance(0) - deviance(size), 0))))
-    brake = gain.brake(settings.min_significance)
+    mended = relevel(quantiles, levels)
+    shares = [Gain.between(score(quantiles, y), score(mended, y)).share for score in (crps, crls)]
+    # The step is for coverage, so the evidence is that of miscalibration, and the scores must merely not suffer.
+    gain = Gain(shares[0], float(np.sqrt(max(deviance(0) - deviance(size), 0))))
+    brake = gain._replace(share=min(shares) + _MOST_COST).brake(settings.min_significance)
     return None if brake else levels, {"interval_90": levels[[49, 949]].tolist()} | gain.report(brake)
