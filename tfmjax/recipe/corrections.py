@@ -10,7 +10,7 @@ from tfmjax.recipe.recentre import Neighbours, Recentring, choose_recentring
 from tfmjax.recipe.settings import RecipeSettings
 from tfmjax.recipe.spread import Rule, choose_spread, proper_rule, rescale
 
-OFF = {"kept": False, "skipped": "turned off"}
+OFF: dict[str, Any] = {"kept": False, "skipped": "turned off"}
 
 
 class HeldOut(NamedTuple):
@@ -41,7 +41,7 @@ def choose_corrections(
     held: HeldOut, atoms: np.ndarray, settings: RecipeSettings, rule: Rule = proper_rule
 ) -> tuple[Corrections, dict[str, Any]]:
     """`rule` scores the spread search's candidates."""
-    chosen, report = Corrections(), dict[str, Any](recentre=OFF, spread=OFF, recalibrate=OFF)
+    chosen, report = Corrections(), {step: dict(OFF) for step in ("recentre", "spread", "recalibrate")}
     if settings.recentre:
         recentring, report["recentre"] = choose_recentring(*held, settings)
         chosen = Corrections(recentring)
@@ -49,7 +49,7 @@ def choose_corrections(
     spread, report["spread"] = choose_spread(quantiles, held.y, np.isin(quantiles, atoms), settings, rule)
     chosen = dataclasses.replace(chosen, spread=spread)
     if settings.recalibrate:
-        quantiles = chosen.apply(held.quantiles, atoms, held.neighbours)
+        quantiles = Corrections(spread=spread).apply(quantiles, atoms, None)
         levels, report["recalibrate"] = choose_levels(quantiles, held.y, settings)
         chosen = dataclasses.replace(chosen, levels=levels)
     return chosen, report

@@ -19,7 +19,7 @@ class Gain(NamedTuple):
 
     def brake(self, min_significance: float) -> str | None:
         """Guards against keeping a step that only fitted the held-out rows' luck."""
-        if self.share <= 0:
+        if not self.share > 0:
             return "no gain"
         return "not significant" if self.significance < min_significance else None
 

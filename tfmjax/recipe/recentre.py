@@ -9,10 +9,12 @@ from tfmjax.inference import TrainingRows
 from tfmjax.inference.units import Units
 from tfmjax.recipe.gain import Gain
 from tfmjax.recipe.settings import RecipeSettings
+from tfmjax.recipe.split import copy_labels
 from tfmjax.scores import LEVELS, crps
 
 _RADII = (0.01, 0.03, 0.1)  # as shares of the distance between two random rows
 _PULLS = (0.25, 0.5, 1.0)
+_MISSING_CODE = -2  # -1 is a category that the fit never saw
 MEDIAN = len(LEVELS) // 2
 
 
@@ -24,20 +26,28 @@ class Neighbours(NamedTuple):
 
 
 class NeighbourIndex:
+    """Rows are close only if they agree on every category. Equal rows count as one, with their mean target."""
+
     def __init__(self, rows: TrainingRows) -> None:
         from scipy.spatial import KDTree
 
-        self._units, self._y = Units.of(rows.x), np.append(rows.y, 0)
-        places = self._places(rows.x)
-        self._typical = np.sqrt(2 * places.var(axis=0).sum()) or 1.0
-        self._tree = KDTree(places)
+        self._categorical, self._units = rows.categorical, Units.of(rows.x[:, ~rows.categorical])
+        self._typical = np.sqrt(2 * self._numbers(rows.x).var(axis=0).sum()) or 1.0
+        labels = copy_labels(rows.x)
+        means = np.bincount(labels, rows.y * (rows.weight / np.bincount(labels, rows.weight)[labels]))
+        self._y = np.append(means, 0)  # The tree answers with one past the last row if none is close.
+        self._tree = KDTree(self._places(rows.x[np.unique(labels, return_index=True)[1]]))
+
+    def _numbers(self, x: np.ndarray) -> np.ndarray:
+        return np.arcsinh(np.nan_to_num(self._units.standardise(x[:, ~self._categorical])))
 
     def _places(self, x: np.ndarray) -> np.ndarray:
-        return np.pad(np.arcsinh(np.nan_to_num(self._units.standardise(x))), ((0, 0), (0, 1)))
+        codes = np.nan_to_num(x[:, self._categorical], nan=_MISSING_CODE)
+        return np.column_stack([self._numbers(x) / self._typical, codes, np.zeros(len(x))])
 
     def nearest(self, x: np.ndarray) -> Neighbours:
-        distance, index = self._tree.query(self._places(x), distance_upper_bound=_RADII[-1] * self._typical)
-        return Neighbours(distance / self._typical, self._y[index])
+        distance, index = self._tree.query(self._places(x), distance_upper_bound=_RADII[-1])
+        return Neighbours(distance, self._y[index])
 
 
 class Recentring(NamedTuple):
@@ -51,10 +61,17 @@ class Recentring(NamedTuple):
 def choose_recentring(
     quantiles: np.ndarray, y: np.ndarray, neighbours: Neighbours, settings: RecipeSettings
 ) -> tuple[Recentring, dict[str, object]]:
-    candidates = [Recentring(*pair) for pair in itertools.product(_RADII, _PULLS)]
+    """The radius and pull that lower CRPS most; of equals, the most cautious."""
     before = crps(quantiles, y)
-    gains = [Gain.between(before, crps(quantiles, y - option.shifts(quantiles, neighbours))) for option in candidates]
-    gain, best = max(zip(gains, candidates, strict=True))
+
+    def gain_of(option: Recentring) -> Gain:
+        shifts, after = option.shifts(quantiles, neighbours), before.copy()
+        if (moved := shifts != 0).any():
+            after[moved] = crps(quantiles[moved], (y - shifts)[moved])
+        return Gain.between(before, after)
+
+    gains = {option: gain_of(option) for option in itertools.starmap(Recentring, itertools.product(_RADII, _PULLS))}
+    best, gain = max(gains.items(), key=lambda entry: entry[1].share)
     # A gain this good means that the held-out rows have near copies in training, which new rows may well not have.
     brake = "overfit" if gain.share > settings.max_validation_gain else gain.brake(settings.min_significance)
     tried = {"close_rows": int((neighbours.distance < best.radius).sum()), **best._asdict()}

@@ -1,22 +1,48 @@
 """Held-out slices: rows that a rehearsal of the fit never sees."""
 
+import itertools
+from collections.abc import Iterator
+
 import numpy as np
 
 from tfmjax.recipe.settings import RecipeSettings
 
 LEAST_ROWS = 40
 CROSS_FIT_ROWS = 1024
-_MOST_HELD_ROWS = 2000
+MOST_HELD_ROWS = 2000
+_FEW_GROUPS = 100
 _LEAST_PART = 5
 
 Fold = tuple[np.ndarray, np.ndarray]
 
 
-def _copies(x: np.ndarray) -> np.ndarray:
+def copy_labels(x: np.ndarray) -> np.ndarray:
     """A label that rows share exactly when their features are equal."""
     # Adding zero turns -0.0 into 0.0, and infinity counts as missing: equal rows then have equal bytes.
     plain = np.ascontiguousarray(np.column_stack([np.where(np.isfinite(x), x + 0.0, np.inf), np.zeros(len(x))]))
     return np.unique(plain.view(f"V{plain.shape[1] * 8}")[:, 0], return_inverse=True)[1]
+
+
+def _slices(labels: np.ndarray, order: np.ndarray, size: float) -> np.ndarray:
+    """Each row's slice, when whole labels are dealt in `order` into slices of about `size` rows."""
+    counts, slice_of = np.bincount(labels)[order], np.empty(len(order), int)
+    # A label goes where its middle falls, so that a huge one gets a slice to itself and swallows no others.
+    slice_of[order] = np.unique((np.cumsum(counts) - counts / 2) // size, return_inverse=True)[1]
+    return slice_of[labels]
+
+
+def _folds(slice_of: np.ndarray, groups: np.ndarray | None, *, timed: bool) -> Iterator[Fold]:
+    for index in range(slice_of.max() + 1):
+        held = slice_of == index
+        train = slice_of > index if timed else ~held
+        if timed and 2 * (train | held).sum() <= len(slice_of):
+            return  # No slice is taken from the earlier half, which has too short a past.
+        if timed and groups is not None:
+            strangers = train & ~np.isin(groups, groups[held])
+            train = strangers if 2 * strangers.sum() >= train.sum() else train
+        # A rehearsal on a sliver of the rows says nothing of the fit on all of them.
+        if min(held.sum(), train.sum()) >= _LEAST_PART and 3 * train.sum() >= held.sum():
+            yield np.flatnonzero(train), np.flatnonzero(held)
 
 
 def held_out_folds(
@@ -26,34 +52,33 @@ def held_out_folds(
 
     Whole groups are held out or, without groups, whole sets of equal rows. With times, each slice is later than
     all its training rows, and the first is the latest; with both, its groups are also left out of its training rows
-    where that leaves enough of them.
+    where that leaves enough of them. A slice of more than `MOST_HELD_ROWS` is represented by a sample of that size.
     """
-    rows = len(x)
+    rows, random = len(x), np.random.default_rng(settings.random_state)
     if rows < LEAST_ROWS:
         return []
-    size = min(settings.held_out_share * rows, _MOST_HELD_ROWS)
-    slices = round(rows / size)
+    size, every = settings.held_out_share * rows, rows <= CROSS_FIT_ROWS
     if time is not None:
         labels = np.unique(time, return_inverse=True)[1]
-        order, slices = np.arange(labels.max() + 1)[::-1], -(-slices // 2)
+        order = np.arange(labels.max() + 1)[::-1]
     else:
-        labels = _copies(x) if groups is None else np.unique(groups, return_inverse=True)[1]
-        order = np.random.default_rng(settings.random_state).permutation(labels.max() + 1)
-    counts, slice_of = np.bincount(labels)[order], np.empty(len(order), int)
-    slice_of[order] = np.unique((np.cumsum(counts) - counts) // size, return_inverse=True)[1]
-    slice_of = slice_of[labels]
+        labels = copy_labels(x) if groups is None else np.unique(groups, return_inverse=True)[1]
+        order = random.permutation(labels.max() + 1)
+        if groups is None:
+            # Only for independent rows: otherwise a short slice would be one group, or the very next moments.
+            size = min(size, MOST_HELD_ROWS)
+        else:
+            # A few groups say little about the next one, so every slice is worth its solve.
+            every = size < MOST_HELD_ROWS or len(order) < _FEW_GROUPS
 
-    # A few groups say little about the next one, so with groups every slice is worth its solve.
-    every = rows <= CROSS_FIT_ROWS or (groups is not None and time is None and size < _MOST_HELD_ROWS)
-    folds = []
-    for index in range(min(settings.folds or (slices if every else 1), slices)):
-        held = slice_of == index
-        train = ~held if time is None else slice_of > index
-        if groups is not None and time is not None:
-            strangers = train & ~np.isin(groups, groups[held])
-            train = strangers if 2 * strangers.sum() >= train.sum() else train
-        if min(held.sum(), train.sum()) >= _LEAST_PART:
-            folds.append((np.flatnonzero(train), np.flatnonzero(held)))
+    folds: list[Fold] = []
+    for train, held in itertools.islice(
+        _folds(_slices(labels, order, size), groups, timed=time is not None), settings.folds
+    ):
+        folds.append((train, np.sort(random.permutation(held)[:MOST_HELD_ROWS])))
+        enough = 2 * sum(len(held) for _, held in folds) >= min(size, MOST_HELD_ROWS)
+        if enough and not (every or settings.folds):
+            break
     return folds
 
 

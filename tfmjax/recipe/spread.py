@@ -29,7 +29,7 @@ def proper_rule(quantiles: np.ndarray, y: np.ndarray, spreads: np.ndarray, pinne
     """Scores every spread from running sums over the quantiles, with one search for each.
 
     With `d` the quantiles and `u` the outcome, both less the median, a level's loss is `(t - [s d > u]) (u - s d)`.
-    The sums ignore that a pinned quantile stops its neighbours.
+    The sums ignore that a pinned quantile stops its neighbours, so the winner is scored again as it will be used.
     """
     median = quantiles[:, MEDIAN]
     d, u = quantiles - median[:, None], (y - median)[:, None]

@@ -1,0 +1,114 @@
+"""The whole recipe on an untrained model. All tables have one padded shape, and fine-tuning one number of steps."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+from tfmjax.checkpoint import build_model, load_model, params_of
+from tfmjax.recipe import Forecaster, RecipeSettings, fit_forecaster
+
+STEPS = 60
+ALL_STEPS = {"held_out", "finetune", "recentre", "spread", "recalibrate"}
+
+
+def draw(rows, seed):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(rows, 4))
+    return x, np.sin(x[:, 0]) + x[:, 1] + 0.3 * random.normal(size=rows)
+
+
+def draw_panel(groups, seed):
+    """Ten near copies of each group's features, with a target that is all the group's own."""
+    random = np.random.default_rng(seed)
+    labels = np.repeat(np.arange(groups), 10)
+    x = random.normal(size=(groups, 4))[labels] + 0.01 * random.normal(size=(len(labels), 4))
+    return x, random.normal(size=groups)[labels] + 0.05 * random.normal(size=len(labels)), labels
+
+
+TABLE, (NEW_X, NEW_Y) = draw(100, seed=0), draw(300, seed=1)
+
+
+def fit(model, table=TABLE, groups=None, **options):
+    settings = RecipeSettings(**{"finetune_steps": STEPS, "views": 1} | options)
+    return fit_forecaster(model, table[0], np.zeros(4, bool), table[1], settings=settings, groups=groups)
+
+
+def coverage(quantiles, y):
+    return np.mean((quantiles[:, 49] <= y) & (y <= quantiles[:, 949]))
+
+
+@pytest.fixture(scope="module")
+def model(tiny_checkpoint):
+    return load_model(tiny_checkpoint)
+
+
+@pytest.fixture(scope="module")
+def damaged(model):
+    """A model whose head shifts every forecast by several times its spread."""
+    params = params_of(model)
+    last = params["head"]["out"]["down"]
+    last["bias"] = last["bias"].at[0].add(3)
+    return build_model(model.config, params)
+
+
+@pytest.fixture(scope="module")
+def tuned(damaged):
+    return fit(damaged, folds=2, finetune_rate=0.01, recalibrate=False, spread_min=1, spread_max=1)
+
+
+def test_the_report_covers_every_step_and_the_final_context_holds_every_row(model):
+    forecaster = fit(model, finetune_steps=0)
+    report = json.loads(json.dumps(forecaster.report, allow_nan=False))
+    assert report.keys() == ALL_STEPS | {"rows"} and len(forecaster.rows) == 100
+    assert [report["held_out"][name] for name in ("by", "folds", "rows")] == ["rows", 5, 100]
+    assert report["finetune"] == {"kept": False, "skipped": "turned off"} and forecaster.head is None
+    for step in ("recentre", "spread", "recalibrate"):
+        assert "gain" in report[step] and report[step]["kept"] == (report[step]["brake"] is None)
+    assert coverage(forecaster.quantiles(NEW_X), NEW_Y) > 0.8
+
+
+def test_a_table_too_small_to_spare_rows_gets_the_bare_model_and_a_reason(model):
+    small, bare = (fit(model, draw(30, seed=0), recipe=recipe) for recipe in (True, False))
+    assert all("too few rows" in small.report[step]["skipped"] for step in ALL_STEPS)
+    np.testing.assert_array_equal(small.quantiles(NEW_X), bare.quantiles(NEW_X))
+
+
+def test_fine_tuning_mends_a_damaged_head_and_its_judges_calibrate_nothing(damaged, tuned, pinball):
+    report = tuned.report
+    assert report["finetune"]["kept"] and 0 < report["finetune"]["best_step"] <= STEPS
+    assert report["held_out"]["rows"] == 40 - report["finetune"]["judges"]
+    before, after = (
+        pinball(fitted.quantiles(NEW_X), NEW_Y)[0].mean() for fitted in (fit(damaged, recipe=False), tuned)
+    )
+    assert after < 0.6 * before
+
+
+def test_fine_tuning_that_only_does_harm_keeps_the_state_it_began_with(model):
+    wild, none = (fit(model, folds=1, finetune_rate=1, min_significance=0, finetune_steps=n) for n in (STEPS, 0))
+    assert wild.report["finetune"]["best_step"] == 0 and not wild.report["finetune"]["kept"]
+    np.testing.assert_array_equal(wild.quantiles(NEW_X), none.quantiles(NEW_X))
+
+
+def test_groups_give_honest_intervals_for_the_new_groups_of_a_panel(model):
+    (*panel, labels), (new_x, new_y, _) = draw_panel(10, seed=2), draw_panel(30, seed=3)
+    naive, grouped = (fit(model, panel, groups, finetune_steps=0) for groups in (None, labels))
+    assert grouped.report["held_out"]["by"] == "groups"
+    assert grouped.report["held_out"]["crps"] > 3 * naive.report["held_out"]["crps"]
+    narrow, wide = naive.quantiles(new_x), grouped.quantiles(new_x)
+    assert np.median(wide[:, 949] - wide[:, 49]) > np.median(narrow[:, 949] - narrow[:, 49])
+    assert coverage(wide, new_y) > max(coverage(narrow, new_y), 0.75)
+
+
+def test_a_fit_survives_a_round_trip(damaged, tuned):
+    corrected = fit(damaged, folds=2, finetune_steps=0)
+    assert tuned.head is not None and corrected.corrections.spread != 1 and corrected.corrections.levels is not None
+    for original in (tuned, corrected):
+        arrays, metadata = original.to_tree()
+        for copy in (
+            Forecaster.from_tree(arrays, json.loads(json.dumps(metadata))),
+            pickle.loads(pickle.dumps(original)),
+        ):
+            assert copy.report == original.report
+            np.testing.assert_array_equal(copy.quantiles(NEW_X), original.quantiles(NEW_X))
