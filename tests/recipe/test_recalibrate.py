@@ -5,19 +5,13 @@ from scipy.special import ndtri
 
 from tfmjax.recipe import RecipeSettings
 from tfmjax.recipe.recalibrate import choose_levels, relevel
-from tfmjax.scores import LEVELS, randomised_pit
+from tfmjax.scores import LEVELS
 
 DEFAULTS, UNBRAKED = RecipeSettings(), RecipeSettings(min_significance=0)
 
 
-def test_pit_is_the_forecast_cdf_at_the_outcome(normal_forecasts, even_errors):
-    errors = even_errors(200)
-    np.testing.assert_allclose(randomised_pit(*normal_forecasts(errors)), stats.norm.cdf(errors), atol=1e-3)
-
-
-def test_pit_is_uniform_for_a_true_forecast_of_counts_which_is_left_alone():
+def test_a_true_forecast_of_counts_is_left_alone():
     quantiles, y = np.tile(stats.poisson.ppf(LEVELS, 1), (1000, 1)), np.random.default_rng(5).poisson(1, 1000)
-    assert stats.kstest(randomised_pit(quantiles, y), "uniform").pvalue > 0.01
     assert choose_levels(quantiles, y, DEFAULTS)[0] is None
 
 

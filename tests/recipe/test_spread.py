@@ -60,6 +60,11 @@ def test_the_search_keeps_within_its_limits(normal_forecasts, even_errors):
     assert search(*normal_forecasts(20 * even_errors(100)), spread_min=1, spread_max=3)[0] == pytest.approx(3)
 
 
+def test_a_limit_that_is_not_reached_does_not_move_the_choice(normal_forecasts, even_errors):
+    table = normal_forecasts(0.7 * even_errors(300))
+    assert search(*table)[0] == search(*table, spread_min=0.5, spread_max=2)[0] < 1
+
+
 def test_chance_does_not_move_a_true_forecast(normal_forecasts):
     tables = (normal_forecasts(np.random.default_rng(seed).normal(size=100)) for seed in range(10, 20))
     assert [search(*table)[0] for table in tables] == [1] * 10

@@ -47,14 +47,17 @@ def proper_rule(quantiles: np.ndarray, y: np.ndarray, spreads: np.ndarray, pinne
     return np.stack(scores)
 
 
+def candidate_spreads(least: float, most: float, step: float = _STEP) -> np.ndarray:
+    """1, then the others in order. They are counted from 1, so that moving a limit moves no other candidate."""
+    steps = np.arange(np.floor(np.log(least) / step), np.ceil(np.log(most) / step) + 1)
+    return np.r_[1, np.clip(np.exp(step * steps[steps != 0]), least, most)]
+
+
 def choose_spread(
     quantiles: np.ndarray, y: np.ndarray, pinned: np.ndarray, settings: RecipeSettings, rule: Rule = proper_rule
 ) -> tuple[float, dict[str, object]]:
     """Minimises CRPS plus `crls_weight` times CRLS, each over its value at spread 1."""
-    narrower, wider = (
-        np.geomspace(1, end, int(abs(np.log(end)) / _STEP) + 2) for end in (settings.spread_min, settings.spread_max)
-    )
-    spreads = np.concatenate([narrower, wider[1:]])
+    spreads = candidate_spreads(settings.spread_min, settings.spread_max)
     # The gate is for scoring rules whose log term depends on the target's units. Ours does not.
     gated = settings.scale_gate is not None and bool(y.std() > settings.scale_gate)
     weights = np.array([1, 0 if gated else settings.crls_weight])
