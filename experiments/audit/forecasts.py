@@ -1,0 +1,63 @@
+"""All that the ablations need from the model on one fold: one rehearsal, and one context of all training rows."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from tfmjax.benchmark.sources import Task
+from tfmjax.inference import TrainingRows, fit_predictor
+from tfmjax.inference.support import Support
+from tfmjax.model import Model
+from tfmjax.recipe import RecipeSettings
+from tfmjax.recipe.corrections import HeldOut
+from tfmjax.recipe.recentre import NeighbourIndex, Neighbours
+from tfmjax.recipe.rehearsal import rehearse
+from tfmjax.recipe.split import LEAST_ROWS, held_out_folds
+from tfmjax.tables import TableEncoder
+
+
+class Forecasts(NamedTuple):
+    """Forecasts before any correction. All but `bare` use the fine-tuned head, if one was kept."""
+
+    held: HeldOut
+    seen: HeldOut  # as many rows again, drawn from the context that forecasts them
+    test: HeldOut
+    bare: np.ndarray  # of the test rows, like the next two
+    has_twins: np.ndarray
+    bounds: np.ndarray
+    training: tuple[np.ndarray, np.ndarray, np.ndarray]  # x, categorical and y
+
+    @property
+    def support(self) -> Support:
+        return Support.of(TrainingRows(*self.training, np.ones(len(self.training[-1]))))
+
+    def to_arrays(self) -> list[np.ndarray]:
+        return jax.tree.leaves(self)
+
+    @classmethod
+    def from_arrays(cls, arrays: list[np.ndarray]) -> Self:
+        leaf: Any = 0
+        rows = HeldOut(leaf, leaf, Neighbours(leaf, leaf))
+        return jax.tree.unflatten(jax.tree.structure(cls(rows, rows, rows, leaf, leaf, leaf, (leaf,) * 3)), arrays)
+
+
+def forecast_fold(model: Model, task: Task, train: np.ndarray, test: np.ndarray, settings: RecipeSettings) -> Forecasts:
+    frame, queries = (task.frame.iloc[rows].reset_index(drop=True) for rows in (train, test))
+    encoder = TableEncoder().fit(frame)
+    rows = TrainingRows(encoder.transform(frame), encoder.categorical_, task.y[train], np.ones(len(train)))
+    folds = held_out_folds(rows.x, None, None, settings)
+    if not folds:
+        raise ValueError(f"No rows can be held out: that takes {LEAST_ROWS} training rows, not all alike.")
+    rehearsal = rehearse(model, rows, folds, settings)
+    held, head = rehearsal.held_out, rehearsal.head
+    final, index = fit_predictor(model, rows, views=settings.views, seed=settings.random_state), NeighbourIndex(rows)
+
+    sample = rows.take(np.random.default_rng(settings.random_state).permutation(len(rows))[: len(held.y)])
+    seen = HeldOut(final.predict(sample.x, head).quantiles, sample.y, index.nearest(sample.x))
+    x = encoder.transform(queries)
+    bare = final.predict(x)
+    tuned = bare if head is None else final.predict(x, head)
+    tested = HeldOut(tuned.quantiles, task.y[test], index.nearest(x))
+    training = rows.x, rows.categorical, rows.y
+    return Forecasts(held, seen, tested, bare.quantiles, tuned.has_twins, tuned.bounds, training)
