@@ -1,5 +1,6 @@
 """The `tfmjax` command, and what every command's process shares."""
 
+import atexit
 import gc
 import importlib
 import os
@@ -44,6 +45,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 def run(command: Callable[[Sequence[str]], int | None], argv: Sequence[str] | None = None) -> NoReturn:
     """Runs a command's `main` as the whole process."""
     keep_compilations()
+    atexit.register(gc.freeze)  # The interpreter's last collections would walk every object that JAX made.
     try:
         with flags.exit_on(ValueError, OSError):
             raise SystemExit(command(argv or sys.argv))

@@ -8,12 +8,11 @@ import jax
 import numpy as np
 
 from tfmjax.inference import shapes
+from tfmjax.inference.compiling import program
 from tfmjax.inference.rows import TrainingRows
 from tfmjax.inference.units import Units
 from tfmjax.model import Memory, Model
 from tfmjax.model.head import Head, Reading
-from tfmjax.model.targets import Knots
-from tfmjax.model.tokens import Scale
 
 
 def solver_precision() -> AbstractContextManager[object]:
@@ -21,13 +20,9 @@ def solver_precision() -> AbstractContextManager[object]:
     return jax.enable_x64(jax.default_backend() != "tpu")
 
 
-_read = jax.jit(Model.read, static_argnames="slots")
-_attend = jax.jit(Model.attend)
-
-
-@jax.jit
-def _quantiles(head: Head, reading: Reading, scale: Scale, knots: Knots) -> jax.Array:
-    return head(reading, scale, knots)
+_read = program(Model.read, static_argnames="slots")
+_attend = program(Model.attend)
+_quantiles = program(Head.__call__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,4 +83,5 @@ def read_context(model: Model, rows: TrainingRows, view: int = 0) -> ReadContext
     )
     with solver_precision():
         memory = _read(model, *arrays, slots=shapes.level_slots(x, rows.categorical))
-    return ReadContext(model, memory, units, centre, scale)
+    # Otherwise a fit would return at once, and leave its time and its errors to the first forecast.
+    return ReadContext(model, jax.block_until_ready(memory), units, centre, scale)

@@ -1,5 +1,6 @@
 """Padded sizes. Each costs a compilation, so there are few; the solve is cubic in rows, so they are close."""
 
+import jax
 import numpy as np
 
 from tfmjax.model.cells import level_priority
@@ -35,5 +36,7 @@ def pad(array: np.ndarray, shape: tuple[int, ...], value: float = np.nan) -> np.
 
 
 def query_block(queries: int) -> int:
-    """A few rows are answered at once; more go in blocks whose matrices fit a processor's cache."""
-    return 4 if queries <= 4 else 320
+    """A few rows are answered at once. More go in blocks, which on a CPU are small enough to stay in its cache."""
+    if queries <= 4:
+        return 4
+    return 128 if jax.default_backend() == "cpu" else 640

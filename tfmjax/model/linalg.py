@@ -48,6 +48,11 @@ def square(root: Float[Array, "rows rows"]) -> Float[Array, "rows rows"]:
     return jnp.block([[square(first) + link @ link.T, corner], [corner.T, square(second)]])
 
 
+def panels(root: Float[Array, "rows rows"]) -> tuple[Array, ...]:
+    """An upper triangular root as blocks of its columns, each cut off where only zeros remain."""
+    return tuple(root[: start + 640, start : start + 640] for start in range(0, len(root), 640))
+
+
 def solve(root: Float[Array, "rows rows"], values: Float[Array, "rows outputs"]) -> Float[Array, "rows outputs"]:
     return root @ (values.T @ root).T
 

@@ -36,7 +36,7 @@ class Solution(NamedTuple):
     overview: Array
     metric: Metric
     guidance: Guidance
-    root: Array
+    root_panels: tuple[Array, ...]
     coefficients: Array
 
 
@@ -81,7 +81,8 @@ def solve(guide: guiding.Guide, context: Context, state: State, pilot: Pilot) ->
     variance = _with_noise(1 / leverage - noise - least_noise(kernel.prior), kernel.prior, final)
     forecast = Forecast(means[leader], variance[leader], around, single(jnp.stack(kernel.distances)))
     pilot_parts = state.projection, pilot.points, pilot.metric, evidence.coefficients
-    return Solution(*pilot_parts, residuals, overview, final, guidance, root, coefficients), frozen(forecast)
+    final_parts = final, guidance, linalg.panels(root), coefficients
+    return Solution(*pilot_parts, residuals, overview, *final_parts), frozen(forecast)
 
 
 def _with_noise(latent: Array, prior: Array, metric: Metric) -> Array:
@@ -99,7 +100,8 @@ def forecast(guide: guiding.Guide, solution: Solution, cells: Cells, leads: Arra
     guidance = guide(around, solution.overview, solution.residuals.size)
     kernel = covariance(points, solution.points, solution.metric, (guidance, solution.guidance))
     cross = jnp.where(leads[None], kernel.total, 0)
-    variance = _with_noise(kernel.prior - ((cross @ solution.root) ** 2).sum(1), kernel.prior, solution.metric)
+    explained = sum(((cross[:, : len(panel)] @ panel) ** 2).sum(1) for panel in solution.root_panels)
+    variance = _with_noise(kernel.prior - explained, kernel.prior, solution.metric)
     return Forecast(
         cross @ solution.coefficients, frozen(variance), around, frozen(single(jnp.stack(kernel.distances)))
     )
