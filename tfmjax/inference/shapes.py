@@ -25,7 +25,7 @@ def level_slots(x: np.ndarray, categorical: np.ndarray) -> int:
     for column, flag in zip(x.T, categorical, strict=True):
         repeats = np.unique(column[~np.isnan(column)], return_counts=True)[1]
         facts = (np.array([fact]) for fact in (len(repeats), repeats.sum(), flag))
-        wanted += np.count_nonzero(level_priority(repeats[None], *facts))
+        wanted += int(np.count_nonzero(level_priority(repeats[None], *facts)))
     return _FEW_SLOTS if wanted <= _FEW_SLOTS else max(padded_rows(len(x)) // 6, 160)
 
 

@@ -1,6 +1,6 @@
 """Cells to bases. One masked featurisation serves synthetic and real tables; all statistics are the context's."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ class Columns(NamedTuple):
     """What the context says about each column."""
 
     ordered: Float[Array, "columns rows"]
-    count: Float[Array, " columns"]
+    count: Float[Array, " columns"]  # type: ignore[assignment]  # It hides tuple.count.
     live: Bool[Array, " columns"]
     centre: Float[Array, " columns"]
     scale: Float[Array, " columns"]
@@ -84,7 +84,7 @@ def _best_split(ordered: Array, score: Array, count: Array) -> Array:
     return jnp.take_along_axis(ordered[:, 1:] + ordered[:, :-1], best, axis=1)[:, 0] / 2
 
 
-def level_priority(repeats: Array, distinct: Array, count: Array, categorical: Array) -> Array:
+def level_priority(repeats: Any, distinct: Any, count: Any, categorical: Any) -> Any:
     """Which repeated values deserve a same-or-not basis: categories first, then numbers that may be codes.
 
     It takes NumPy arrays as well, so that a caller can count the slots that a table needs.

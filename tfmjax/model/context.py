@@ -17,7 +17,7 @@ TABLE_SUMMARY = TARGET_SUMMARY + 6
 class Groups(NamedTuple):
     """Weighted statistics of each group of twins, in its leader's row."""
 
-    count: Float[Array, " rows"]
+    count: Float[Array, " rows"]  # type: ignore[assignment]  # It hides tuple.count.
     weight: Float[Array, " rows"]
     score: Float[Array, " rows"]
     warped: Float[Array, "rows warps"]

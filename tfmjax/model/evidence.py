@@ -18,6 +18,7 @@ from tfmjax.model.layers import masked_mean, single
 from tfmjax.model.targets import WARPS, Warp
 
 QUALITY = 2 * WARPS + 3
+_Terms = tuple[list[Array], list[Array]]  # for each part: of the shared coordinates, and of the private ones
 
 
 class Evidence(NamedTuple):
@@ -38,7 +39,8 @@ def _errors(warps: Warp, targets: Array, left_out: Array, used: Array) -> Array:
     return masked_mean(jnp.abs(warps.invert(left_out) - warps.invert(targets)), used) + 1e-9
 
 
-def _as_settings(shared: list[Array], private: list[Array], variances: list[Array], metric: Metric, columns: Columns):
+def _as_settings(terms: _Terms, variances: list[Array], metric: Metric, columns: Columns) -> Settings:
+    shared, private = terms
     bases, levels, projections = by_column(jnp.stack(shared) * metric.shared, columns)
     levels = levels @ columns.slot_columns.astype(levels.dtype) + jnp.stack(private) * metric.private
     return Settings(
@@ -53,7 +55,7 @@ def _slopes(kernel: Covariance, used: Array) -> list[Array]:
     return [jnp.where(pairs, slope, 0) for slope in kernel.slopes]
 
 
-def _fit(kernel: Covariance, points: Points, metric: Metric, alpha: Array, used: Array):
+def _fit(kernel: Covariance, points: Points, metric: Metric, alpha: Array, used: Array) -> tuple[_Terms, Array]:
     """The fit terms of the coordinates' weights, and the fitted function's slopes, which share their products."""
     x, shared, private = points.shared, [], []
     slopes = (metric.shared[LINEAR] * (alpha @ x))[None]
@@ -63,10 +65,10 @@ def _fit(kernel: Covariance, points: Points, metric: Metric, alpha: Array, used:
         shared.append(4 * alpha @ (x * towards))
         private.append(-4 * (alpha * pull) @ points.private)
         slopes = slopes + 2 * metric.shared[part][None] * towards
-    return [*shared, 2 * (alpha @ x) ** 2], [*private, 2 * alpha**2 @ points.private], slopes
+    return ([*shared, 2 * (alpha @ x) ** 2], [*private, 2 * alpha**2 @ points.private]), slopes
 
 
-def _complexity(kernel: Covariance, points: Points, precision: Array, used: Array):
+def _complexity(kernel: Covariance, points: Points, precision: Array, used: Array) -> _Terms:
     x, shared, private = points.shared, [], []
     for slope in _slopes(kernel, used):
         pull = precision * slope
@@ -103,15 +105,15 @@ def weigh(
     variance_fit[3] += scatter / metric.variances[3]
     variance_cost = [influence[0].sum(), influence[1].sum(), *(jnp.diag(precision) @ noise for noise in noises)]
     variance_cost[3] += repeats
-    *fit_terms, slopes = _fit(kernel, points, metric, alpha, used)
-    fit = _as_settings(*fit_terms, variance_fit, metric, columns)
+    fit_terms, slopes = _fit(kernel, points, metric, alpha, used)
+    fit = _as_settings(fit_terms, variance_fit, metric, columns)
 
     sizes = jnp.stack([amplitude, masked_mean(residual**2, used), masked_mean(jnp.abs(residual), used) ** 2])
     quality = [jnp.log(sizes + 1e-12) / 5, jnp.tanh(5 * (errors - errors[warp])), jnp.arange(WARPS) == warp]
     parts = [mean - own * residual for mean, own in zip(fitted, influence, strict=True)]
     return Evidence(
         fit=jax.tree.map(lambda term: term / single(amplitude), fit),
-        complexity=_as_settings(*_complexity(kernel, points, precision, used), variance_cost, metric, columns),
+        complexity=_as_settings(_complexity(kernel, points, precision, used), variance_cost, metric, columns),
         amplitude=single(amplitude),
         warp=warp,
         quality=jnp.concatenate([single(part) for part in quality]),

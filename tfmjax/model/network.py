@@ -111,9 +111,19 @@ class Model(nnx.Module):
 
         rows, offers = jax.lax.scan(layer, rows, self.blocks)
         return Memory(
-            *(context.columns, context.target, context.twins, tokens.whole_groups(context, warp)),
-            *(single(context.groups.knot), solution, forecast[:3], scale, cell_maps, table_token),
-            *(sources._replace(label=context.twins.leader), offers, self.last_block.offer(rows)),
+            columns=context.columns,
+            target=context.target,
+            twins=context.twins,
+            company=tokens.whole_groups(context, warp),
+            twin_knots=single(context.groups.knot),
+            solution=solution,
+            left_out=forecast[:3],
+            scale=scale,
+            cell_maps=cell_maps,
+            table_token=table_token,
+            sources=sources._replace(label=context.twins.leader),
+            offers=offers,
+            last_offer=self.last_block.offer(rows),
         )
 
     def attend(self, memory: Memory, x: Float[Array, "queries columns"], strangers: Array | bool = False) -> Reading:
@@ -131,7 +141,8 @@ class Model(nnx.Module):
 
         leader, found = twins.find(memory.twins, codes, memory.columns.live)
         twinned = found & jnp.logical_not(strangers)
-        forecast = solver.Forecast(*_of_twins(found, leader, memory.left_out, forecast[:3]), forecast.distances)
+        means, variance, around = _of_twins(found, leader, memory.left_out, forecast[:3])
+        forecast = solver.Forecast(means, variance, around, forecast.distances)
         *company, twin_knots = _of_twins(twinned, leader, (*memory.company, memory.twin_knots), (0.0,) * 4)
         view = tokens.outlook(forecast, tokens.Company(*company), memory.scale)
         rows = self.tokens(solver.soften(cells), view, memory.cell_maps, memory.table_token)

@@ -71,8 +71,8 @@ def solve(guide: guiding.Guide, context: Context, state: State, pilot: Pilot) ->
     noise = jnp.exp(log_noise.astype(warped.dtype)) * (final.variances[2] + final.variances[3] / groups.weight)
     matrix = with_noise(kernel, noise, leads)
     root = linalg.inverse_root(frozen(matrix))
-    outputs = [warped + shift, groups.warped[:, 0], groups.score, messages, groups.knot]
-    outputs = jnp.where(leads[:, None], jnp.column_stack([output.astype(warped.dtype) for output in outputs]), 0)
+    wanted = [warped + shift, groups.warped[:, 0], groups.score, messages, groups.knot]
+    outputs = jnp.where(leads[:, None], jnp.column_stack([output.astype(warped.dtype) for output in wanted]), 0)
     coefficients = linalg.differentiable_solve(matrix, root, outputs)
 
     # Only the queries' means carry a gradient: the rest would cost a cubic backward pass.
