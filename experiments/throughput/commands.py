@@ -1,5 +1,6 @@
 """Whole commands: a new process that predicts, and an evaluation."""
 
+import contextlib
 import dataclasses
 import os
 import subprocess
@@ -51,7 +52,7 @@ def evaluate(tables: str, checkpoint: str | None) -> Timing:
             spans.append((start_time, end_time))
 
     def run() -> None:
-        with tempfile.TemporaryDirectory() as workdir:
+        with tempfile.TemporaryDirectory() as workdir, contextlib.redirect_stdout(sys.stderr):
             if main(["evaluate", f"--tables={tables}", f"--workdir={workdir}", f"--checkpoint={checkpoint}"]):
                 raise RuntimeError("Some folds failed, so the evaluation's time would mislead.")
 

@@ -90,7 +90,12 @@ def _quantile_forest() -> Model:
     from quantile_forest import RandomForestQuantileRegressor
 
     model = RandomForestQuantileRegressor(_TREES, n_jobs=-1, random_state=0)
-    return Model(model.fit, lambda x, levels: model.predict(x, list(levels)))
+
+    def predict(x: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        model.n_jobs = -1 if len(x) > 1 else 1  # Starting threads would take longer than one row does.
+        return model.predict(x, list(levels))
+
+    return Model(model.fit, predict)
 
 
 def _catboost(iterations: int) -> Model:

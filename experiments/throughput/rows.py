@@ -66,8 +66,8 @@ def _models(inputs: Inputs) -> Iterator[Row]:
             work = f"Fit {rows:,} x {columns}, predict {_QUERIES}"
             yield Row(f"{ours}/{rows}x{columns}", work, next(cases), (speed_up(factor, *cases),))
     for queries in (1, 100_000):
-        names = ("bare", "tabicl_cached", "quantile_forest")
-        cases = (inputs.model("forecast", name, 2400, 8, queries, partial=queries > 1) for name in names)
+        fitted = ("bare", "tabicl_cached", "quantile_forest")
+        cases = (inputs.model("forecast", name, 2400, 8, queries, partial=queries > 1) for name in fitted)
         work = f"Predict {queries:,} from a fit on 2,400 x 8"
         yield Row(f"predict/{queries}", work, next(cases), (speed_up(2, *cases),))
 
