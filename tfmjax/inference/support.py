@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tfmjax.inference.rows import TrainingRows
+from tfmjax.model.targets import ATOM_SHARE, LEAST_ATOM_ROWS
 
-_ATOM_SHARE = 0.02
-_LEAST_EVIDENCE = 5  # rows, before an atom is believed
 _TENTH = 99  # the index of the 10% quantile
 
 
@@ -21,10 +20,10 @@ class Support(NamedTuple):
     @classmethod
     def of(cls, rows: TrainingRows) -> "Support":
         values, counts = np.unique(rows.y, return_counts=True)
-        heavy = counts >= max(_ATOM_SHARE * len(rows), _LEAST_EVIDENCE)
+        heavy = counts >= max(ATOM_SHARE * len(rows), LEAST_ATOM_ROWS)
         # The share of values seen once estimates the chance that a new row brings a new value.
-        discrete = (counts == 1).sum() + 0.5 <= _ATOM_SHARE * len(rows) and len(rows) >= _LEAST_EVIDENCE * len(values)
-        positive = values[0] >= 0 and len(rows) >= 4 * _LEAST_EVIDENCE
+        discrete = (counts == 1).sum() + 0.5 <= ATOM_SHARE * len(rows) and len(rows) >= LEAST_ATOM_ROWS * len(values)
+        positive = values[0] >= 0 and len(rows) >= 4 * LEAST_ATOM_ROWS
         low, high = values[0] if heavy[0] else 0 if positive else -np.inf, values[-1] if heavy[-1] else np.inf
         feature_range = np.fmin.reduce(rows.x), np.fmax.reduce(rows.x)
         return cls(values if discrete else values[heavy], bool(discrete), low, high, feature_range)

@@ -10,9 +10,9 @@ class ModelConfig:
     width: int = 160
     depth: int = 4
     column_width: int = 96
-    column_depth: int = 2
+    column_depth: int = 3
     solver: bool = True
-    sampled_rounds: int = 7
+    sampled_rounds: int = 8
     sample_rows: int = 512
     level_slots: int = 160
 
@@ -21,5 +21,5 @@ SIZES = {
     "tiny": ModelConfig(width=16, depth=2, column_width=16, column_depth=1, level_slots=16),
     "small": ModelConfig(width=64, depth=2, column_width=64, column_depth=1, level_slots=64),
     "base": ModelConfig(),
-    "large": ModelConfig(width=256, depth=6, column_width=128, column_depth=3),
+    "large": ModelConfig(width=256, depth=6, column_width=128, column_depth=4),
 }

@@ -15,7 +15,7 @@ from tfmjax.model.cells import Columns
 from tfmjax.model.context import Groups
 from tfmjax.model.covariance import LINEAR, Covariance, Metric, Points, Settings, by_column, covariance, with_noise
 from tfmjax.model.layers import masked_mean, single
-from tfmjax.model.targets import WARPS, Warp
+from tfmjax.model.targets import WARPS, Target
 
 QUALITY = 2 * WARPS + 3
 _Terms = tuple[list[Array], list[Array]]  # for each part: of the shared coordinates, and of the private ones
@@ -26,6 +26,7 @@ class Evidence(NamedTuple):
     complexity: Settings
     amplitude: Array  # the factor on the whole kernel that fits best
     warp: Array  # the index of the warp with the least leave-one-out error
+    log_error: Array  # of that warp, in its own units
     quality: Float[Array, " quality"]
     slopes: Float[Array, "rows features"]  # of the fitted function, in each coordinate
     coefficients: Float[Array, "rows 2"]  # for the warped target and for its normal rank
@@ -33,10 +34,12 @@ class Evidence(NamedTuple):
     distance: Float[Array, "rows rows"]
 
 
-def _errors(warps: Warp, targets: Array, left_out: Array, used: Array) -> Array:
+def _errors(target: Target, targets: Array, left_out: Array, used: Array) -> Array:
     """Each warp's mean absolute leave-one-out error, in the target's own units."""
-    warps = jax.tree.map(lambda field: field[None], warps)
-    return masked_mean(jnp.abs(warps.invert(left_out) - warps.invert(targets)), used) + 1e-9
+    warps = jax.tree.map(lambda field: field[None], target.warps)
+    # Unclipped, a warp would win on a bounded target merely by flattening the means that overshoot the bound.
+    means = jnp.clip(warps.invert(left_out), target.knots.values[0], target.knots.values[-1])
+    return masked_mean(jnp.abs(means - warps.invert(targets)), used) + 1e-9
 
 
 def _as_settings(terms: _Terms, variances: list[Array], metric: Metric, columns: Columns) -> Settings:
@@ -79,7 +82,7 @@ def _complexity(kernel: Covariance, points: Points, precision: Array, used: Arra
 
 
 def weigh(
-    points: Points, groups: Groups, used: Array, metric: Metric, columns: Columns, warps: Warp, may_warp: Array
+    points: Points, groups: Groups, used: Array, metric: Metric, columns: Columns, target: Target, may_warp: Array
 ) -> Evidence:
     """Solves for the `used` groups of twins, under every warp at once."""
     kernel = covariance(points, None, metric)
@@ -91,7 +94,7 @@ def weigh(
     alphas = linalg.solve(root, targets)
     left_out = targets - alphas / leverage[:, None]
 
-    errors = jnp.log(_errors(warps, targets[:, :WARPS], left_out[:, :WARPS], used))
+    errors = jnp.log(_errors(target, targets[:, :WARPS], left_out[:, :WARPS], used))
     count = used.sum().astype(errors.dtype)
     toll = jnp.where(may_warp, 0.1 / jnp.sqrt(count), jnp.inf)
     warp = jnp.argmin(errors + jnp.where(jnp.arange(WARPS) > 0, toll, 0))
@@ -116,6 +119,7 @@ def weigh(
         complexity=_as_settings(_complexity(kernel, points, precision, used), variance_cost, metric, columns),
         amplitude=single(amplitude),
         warp=warp,
+        log_error=single(jnp.log(sizes[2] + 1e-12) / 2),
         quality=jnp.concatenate([single(part) for part in quality]),
         slopes=jnp.where(used[:, None], slopes, 0),
         coefficients=jnp.column_stack([alpha, alphas[:, WARPS]]),

@@ -58,13 +58,13 @@ def solve(root: Float[Array, "rows rows"], values: Float[Array, "rows outputs"])
 
 
 @jax.custom_jvp
-def differentiable_solve(matrix: Array, root: Array, values: Array) -> Array:
-    """`solve`, with the derivative in `matrix` taken implicitly: the backward pass needs no factorisation."""
-    return solve(root, values)
+def differentiable_solve(matrix: Array, root: Array, values: Array) -> tuple[Array, Array]:
+    """`solve`, and the inverse's diagonal. Derivatives in `matrix` are implicit, and need no factorisation."""
+    return solve(root, values), (root**2).sum(1)
 
 
 @differentiable_solve.defjvp
-def _differentiate(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    _, root, values = primals
-    solution = solve(root, values)
-    return solution, solve(root, tangents[2] - tangents[0] @ solution)
+def _differentiate(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[tuple[Array, Array], ...]:
+    solution, diagonal = differentiable_solve(*primals)
+    root, change, inverse = primals[1], tangents[0], square(primals[1])
+    return (solution, diagonal), (solve(root, tangents[2] - change @ solution), -((inverse @ change) * inverse).sum(1))

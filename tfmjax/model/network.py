@@ -14,6 +14,7 @@ from tfmjax.model.context import Context, prepare
 from tfmjax.model.guide import SURROUNDINGS, Guide
 from tfmjax.model.head import Head, Reading
 from tfmjax.model.layers import side_by_side, single
+from tfmjax.model.rounds import run_rounds
 from tfmjax.model.rows import MOMENTS, Readers, RowBlock, Sources, remoteness
 from tfmjax.model.steering import Steering
 from tfmjax.model.targets import KNOTS, Target
@@ -74,15 +75,17 @@ class Model(nnx.Module):
     def __call__(self, table: Table) -> Float[Array, "queries levels"]:
         memory = self.read(table.x, table.y, table.categorical)
         standardised = self.head(self.attend(memory, table.query_x), memory.scale, memory.target.knots)
+        standardised = jnp.clip(standardised, *single(memory.target.limits))
         return single(memory.target.centre) + single(memory.target.scale) * standardised
 
     def _solve(self, context: Context) -> tuple[Array, solver.Solution | None, solver.Forecast, Array]:
         if not self.config.solver:
-            rows, column_tokens = len(context.twins.leads), self.steering.introduce(context)
+            rows = len(context.twins.leads)
             blank = _blank(rows, rows, context.target.scale.dtype)
-            return self.steering.attend(column_tokens, context), None, blank, jnp.int32(0)
-        state, pilot = self.steering(context, self.config)
-        return state.tokens, *solver.solve(self.guide, context, state, pilot), pilot.evidence.warp
+            return self.steering.read(context), None, blank, jnp.int32(0)
+        pilot = run_rounds(context, self.config)
+        column_tokens, settings = self.steering(context, pilot)
+        return column_tokens, *solver.solve(self.guide, context, pilot, settings, column_tokens[0]), pilot.evidence.warp
 
     def read(self, x: Array, y: Array, categorical: Array, weight: Array | None = None, slots: int = 0) -> Memory:
         """`weight` is each row's precision, of mean one. `slots` overrides the configuration's `level_slots`."""

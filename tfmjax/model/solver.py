@@ -10,10 +10,21 @@ from tfmjax.model import guide as guiding
 from tfmjax.model import linalg
 from tfmjax.model.cells import Cells
 from tfmjax.model.context import Context
-from tfmjax.model.covariance import Guidance, Metric, Points, covariance, least_noise, metric, place, with_noise
+from tfmjax.model.covariance import (
+    Guidance,
+    Metric,
+    Points,
+    Settings,
+    covariance,
+    least_noise,
+    metric,
+    place,
+    with_noise,
+)
 from tfmjax.model.layers import clip_gradient, side_by_side, single
-from tfmjax.model.steering import Pilot, State
+from tfmjax.model.rounds import Pilot
 
+# Variances and distances only inform the networks, and their gradients would cost more than they tell.
 frozen = jax.lax.stop_gradient
 FIRST_KNOT = 3 + guiding.MESSAGES
 
@@ -55,17 +66,19 @@ def _outcome(context: Context, warped: Array) -> Array:
     )
 
 
-def solve(guide: guiding.Guide, context: Context, state: State, pilot: Pilot) -> tuple[Solution, Forecast]:
+def solve(
+    guide: guiding.Guide, context: Context, pilot: Pilot, settings: Settings, table_token: Array
+) -> tuple[Solution, Forecast]:
     """The solution, and a leave-one-out forecast for each context row."""
     groups, leads, leader, evidence = context.groups, context.twins.leads, context.twins.leader, pilot.evidence
     warped, bases = groups.warped[:, evidence.warp], soften(context.cells)
     residuals = guiding.study(warped - evidence.left_out[:, 0], evidence.left_out, bases, leads)
     around = guiding.surroundings(residuals, evidence.left_out, bases, evidence.distance, left_out=True)[leader]
-    overview = guide.overview(state.tokens[0], guiding.summarise(residuals, around, leads))
+    overview = guide.overview(table_token, guiding.summarise(residuals, around, leads))
     guidance = guide(around, overview, residuals.size)
     amendments = guide.amend(around, overview, residuals, _outcome(context, warped))
 
-    settings, (log_noise, shift, messages) = clip_gradient((state.settings, amendments), 1.0)
+    settings, (log_noise, shift, messages) = clip_gradient((settings, amendments), 1.0)
     final = metric(settings, context.columns)
     kernel = covariance(pilot.points, None, final, (guidance, guidance))
     noise = jnp.exp(log_noise.astype(warped.dtype)) * (final.variances[2] + final.variances[3] / groups.weight)
@@ -73,16 +86,14 @@ def solve(guide: guiding.Guide, context: Context, state: State, pilot: Pilot) ->
     root = linalg.inverse_root(frozen(matrix))
     wanted = [warped + shift, groups.warped[:, 0], groups.score, messages, groups.knot]
     outputs = jnp.where(leads[:, None], jnp.column_stack([output.astype(warped.dtype) for output in wanted]), 0)
-    coefficients = linalg.differentiable_solve(matrix, root, outputs)
+    coefficients, leverage = linalg.differentiable_solve(matrix, root, outputs)
 
-    # Only the queries' means carry a gradient: the rest would cost a cubic backward pass.
-    leverage = (root**2).sum(1)
     means = outputs - coefficients / leverage[:, None]
     variance = _with_noise(1 / leverage - noise - least_noise(kernel.prior), kernel.prior, final)
-    forecast = Forecast(means[leader], variance[leader], around, single(jnp.stack(kernel.distances)))
-    pilot_parts = state.projection, pilot.points, pilot.metric, evidence.coefficients
+    forecast = Forecast(means[leader], frozen(variance[leader]), around, frozen(single(jnp.stack(kernel.distances))))
+    pilot_parts = pilot.projection, pilot.points, pilot.metric, evidence.coefficients
     final_parts = final, guidance, linalg.panels(root), coefficients
-    return Solution(*pilot_parts, residuals, overview, *final_parts), frozen(forecast)
+    return Solution(*pilot_parts, residuals, overview, *final_parts), forecast
 
 
 def _with_noise(latent: Array, prior: Array, metric: Metric) -> Array:

@@ -9,6 +9,8 @@ from jaxtyping import Array, Bool, Float, Int
 from tfmjax.model.layers import masked_mean, single
 
 KNOTS = 32
+ATOM_SHARE = 0.02
+LEAST_ATOM_ROWS = 5
 TARGET_SUMMARY = 8
 # A warp is a logarithm whose origin lies beyond the least value (or, if negative, the greatest) by this
 # multiple of that value's distance from the mean. Measuring from the data keeps it free of units and offsets.
@@ -51,6 +53,7 @@ class Target(NamedTuple):
     scale: Array
     warps: Warp  # each field has an entry for each warp
     knots: Knots
+    limits: Float[Array, " 2"]  # the least and the greatest value where they are atoms, and otherwise infinite
     summary: Float[Array, " summary"]
 
 
@@ -121,4 +124,6 @@ def describe_target(y: Float[Array, " rows"], weight: Float[Array, " rows"]) -> 
     ]
     summary = single(jnp.concatenate([jnp.stack(shape), 2 * jnp.sqrt(shares)]))
     outcomes = Outcomes(valid, jnp.where(valid, weight, 0), left + right, score, warped, knot)
-    return Target(centre, scale, warps, knots, summary), outcomes
+    capped = shares[:2] * rows >= jnp.maximum(ATOM_SHARE * rows, LEAST_ATOM_ROWS) - 0.01
+    limits = jnp.where(capped, jnp.stack([low, high]), jnp.array([-jnp.inf, jnp.inf], y.dtype))
+    return Target(centre, scale, warps, knots, limits, summary), outcomes

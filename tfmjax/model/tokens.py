@@ -42,9 +42,16 @@ class Outlook(NamedTuple):
     features: Float[Array, "rows features"]
 
 
+def _error(context: Context, mean: Array, warp: Array) -> Array:
+    """A mean beyond a cap is no error for a row at the cap."""
+    warped, valid = context.outcomes.warped[:, warp], context.outcomes.valid
+    ends = jnp.stack([jnp.min(warped, where=valid, initial=0), jnp.max(warped, where=valid, initial=0)])
+    return warped - jnp.clip(mean, *jnp.where(jnp.isinf(context.target.limits), context.target.limits, ends))
+
+
 def measure(context: Context, forecast: Forecast, warp: Array, row_noise: Array) -> Scale:
     valid = context.outcomes.valid
-    size = masked_mean(jnp.abs(context.outcomes.warped[:, warp] - forecast.means[:, 0]), valid) + 1e-6
+    size = masked_mean(jnp.abs(_error(context, forecast.means[:, 0], warp)), valid) + 1e-6
     # Steering can explain a handful of rows almost exactly, and their leave-one-out errors then mean little.
     size += 2 * jnp.exp(-valid.sum().astype(size.dtype) / 6)
     chosen = jax.tree.map(lambda field: field[warp], context.target.warps)
@@ -92,7 +99,7 @@ def outcomes(context: Context, forecast: Forecast, view: Outlook, scale: Scale, 
     """What only a context row knows: features for its token, and values for other rows to average."""
     rows, knots = context.outcomes, context.target.knots
     warped, exposure = rows.warped[:, warp], jnp.sqrt(rows.weight) / scale.size
-    error, twinned_error = (warped - forecast.means[:, 0]) * exposure, (warped - view.centre) * exposure
+    error, twinned_error = (_error(context, mean, warp) * exposure for mean in (forecast.means[:, 0], view.centre))
     features = side_by_side(
         *(jnp.arcsinh(value) for value in (warped, rows.score, error, twinned_error)),
         *(jnp.log(jnp.abs(value) + 0.03) for value in (error, twinned_error)),

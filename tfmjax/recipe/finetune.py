@@ -27,7 +27,7 @@ class Examples(NamedTuple):
 
     reading: Reading
     y: Array
-    count: Array
+    rows: Array
 
 
 def examples(context: ReadContext, x: np.ndarray, y: np.ndarray, size: int, *, strangers: bool) -> Examples:
@@ -48,7 +48,7 @@ def _descend(
         return crps(head(reading, *table), y) / table[0].size.astype(jnp.float32)
 
     def step(state: tuple[Head, optax.OptState], number: Array) -> tuple[tuple[Head, optax.OptState], None]:
-        rows = jax.random.randint(jax.random.fold_in(jax.random.key(seed), number), (_BATCH,), 0, train.count)
+        rows = jax.random.randint(jax.random.fold_in(jax.random.key(seed), number), (_BATCH,), 0, train.rows)
         batch = jax.tree.map(lambda field: field[rows], (train.reading, train.y))
         moves, memory = optimiser.update(jax.grad(lambda head: scores(head, *batch).mean())(state[0]), state[1])
         pace = (rate * jnp.clip(jnp.minimum((number + 1) / 20, 1 - number / steps), 0, 1)).astype(jnp.float32)
