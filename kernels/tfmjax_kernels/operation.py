@@ -12,8 +12,7 @@ from tfmjax_kernels import pallas, reference, xla
 
 BACKENDS = ("reference", "xla", "gpu", "tpu", "gpu_interpret", "tpu_interpret")
 KERNEL_DTYPES = (jnp.float32, jnp.bfloat16)
-# What `backend=None` means for a large call on a Hopper GPU. Everywhere else it means "xla".
-HOPPER_DEFAULT = "xla"
+# `backend=None` means "gpu" for a large call on a Hopper GPU, and "xla" everywhere else.
 # Small calls are bound by their launch, and do not repay importing and compiling a Pallas kernel.
 LARGE_ROWS = 50_000
 
@@ -62,7 +61,7 @@ def _default(quantiles: Array, *operands: Array) -> Array:
     if len(quantiles) < LARGE_ROWS or not _has_hopper():
         return xla.weighted_pinball(quantiles, *operands)
     fits = quantiles.dtype in KERNEL_DTYPES and importlib.import_module("tfmjax_kernels.gpu").fits(*quantiles.shape)
-    on_gpu = functools.partial(_dispatch, HOPPER_DEFAULT if fits else "xla")
+    on_gpu = functools.partial(_dispatch, "gpu" if fits else "xla")
     # A machine with a GPU may still be asked to compute on its CPU.
     return jax.lax.platform_dependent(quantiles, *operands, cuda=on_gpu, default=xla.weighted_pinball)
 

@@ -173,7 +173,6 @@ def test_the_kernels_lower_for_their_platforms(backend, platform, target, calls,
     ],
 )
 def test_the_default_takes_the_kernel_only_for_large_calls_it_can_do(monkeypatch, platform, shape, dtype, uses_kernel):
-    monkeypatch.setattr(operation, "HOPPER_DEFAULT", "gpu")
     monkeypatch.setattr(operation, "_has_hopper", lambda: True)
     gradient = jax.jit(jax.grad(lambda q, y: weighted_pinball(q, y, np.ones(shape[1])).sum()))
     traced = gradient.trace(jax.ShapeDtypeStruct(shape, dtype), jax.ShapeDtypeStruct(shape[:1], dtype))

@@ -15,6 +15,7 @@ from tfmjax.fitting.rows import Rows, Trial
 from tfmjax.fitting.settings import TableSettings
 from tfmjax.model import Model
 from tfmjax.recipe import Forecaster, RecipeSettings
+from tfmjax.recipe.gain import Gain
 from tfmjax.tables import TableEncoder, frames
 
 _BLOCK = 1280
@@ -155,8 +156,10 @@ def _judge_text_model(model: Model, candidates: Sequence[Rows], recipe: RecipeSe
     trials = [_trial(model, rows, split, bare) for rows in candidates]
     if trials[0] is None or trials[1] is None:
         return {"kept": False, "reason": "too few rows to hold any out"}
-    without, with_model = trials[0].crps(), trials[1].crps()
-    return {"kept": with_model < without, "crps_without": without, "crps_with": with_model}
+    without, with_model = trials[0].scores(), trials[1].scores()
+    gain = Gain.between(without, with_model)
+    means = {"crps_without": float(without.mean()), "crps_with": float(with_model.mean())}
+    return means | gain.report(gain.brake(recipe.min_significance))
 
 
 def _model(checkpoint: Path | str | None) -> Model:

@@ -54,8 +54,11 @@ class Trial(NamedTuple):
     x: np.ndarray
     y: np.ndarray
 
+    def scores(self) -> np.ndarray:
+        return crps(self.forecaster.quantiles(self.x), self.y)
+
     def crps(self) -> float:
-        return float(np.mean(crps(self.forecaster.quantiles(self.x), self.y)))
+        return float(self.scores().mean())
 
     def sample(self, size: int, seed: int) -> "Trial":
         index = np.sort(np.random.default_rng(seed).permutation(len(self.y))[:size])

@@ -4,6 +4,7 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
 from tfmjax.inference.context import ReadContext, read_context
 from tfmjax.inference.overflow import Overflow, fit_overflow
@@ -13,6 +14,13 @@ from tfmjax.inference.support import Support
 from tfmjax.model import Model
 from tfmjax.model.head import Head
 from tfmjax.scores import LEVELS
+
+FEW_ROWS = 40
+
+
+def _small_sample_factor(rows: int) -> float:
+    """Student's 90% prediction interval over the normal one. The model trusts the spread of a few rows too much."""
+    return float(stdtrit(rows - 1, 0.95) / ndtri(0.95) * np.sqrt(1 + 1 / rows))
 
 
 class Prediction(NamedTuple):
@@ -41,6 +49,9 @@ class Predictor:
             quantiles, has_twins = view.quantiles(extended, head if view.scale > 0 else None)
             total += quantiles
         quantiles = total / len(self.views) if self.views else total + self.rows.y[0]
+        if 1 < len(self.rows) < FEW_ROWS:
+            median = quantiles[:, len(LEVELS) // 2, None]
+            quantiles = median + _small_sample_factor(len(self.rows)) * (quantiles - median)
         bounds = self.support.bounds(x, quantiles)
         return Prediction(self.settle(quantiles, bounds), has_twins, bounds)
 

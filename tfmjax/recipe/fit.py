@@ -46,9 +46,7 @@ def fit_forecaster(
         return Forecaster(model, rows, _skipped(rows, "the target is constant"))
     folds = held_out_folds(rows.x, groups, time, settings)
     if not folds:
-        reason = (
-            f"too few rows: holding some out takes {LEAST_ROWS}, in several groups, times or distinct rows"
-        )
+        reason = f"too few rows: holding some out takes {LEAST_ROWS}, in several groups, times or distinct rows"
         return Forecaster(model, rows, _skipped(rows, reason), views, seed)
 
     with tqdm(desc="Fitting", total=len(folds) + 1, unit="solve", delay=2, leave=False, disable=not progress) as bar:

@@ -44,9 +44,8 @@ def rehearse(
                 best = int(np.nan_to_num(scores.mean(axis=1), nan=np.inf).argmin())
                 gain = Gain.between(scores[0], scores[best])
                 brake = gain.brake(settings.min_significance)
-                report = {"best_step": best * settings.finetune_steps // CHECKS, "judges": len(judges)} | gain.report(
-                    brake
-                )
+                tried = {"best_step": best * settings.finetune_steps // CHECKS, "judges": len(judges)}
+                report = tried | gain.report(brake)
                 best = 0 if brake else best
                 kept_head, held = (heads[best], np.setdiff1d(held, judges)) if best else (None, held)
             head = heads[best]

@@ -49,7 +49,7 @@ class RecipeSettings:
     held_out_share: float = 0.2
     folds: int | None = None
     finetune_steps: int = 600
-    finetune_rate: float = 3e-4
+    finetune_rate: float = 1e-4
     recentre: bool = True
     max_validation_gain: float = 0.25
     spread_min: float = 0.15

@@ -1,0 +1,73 @@
+"""What surrounds the model on the host: units, support, limits and the partition of large tables."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tfmjax.inference import TrainingRows, rows
+from tfmjax.inference.partition import partition
+from tfmjax.inference.support import Support
+from tfmjax.inference.units import Units
+
+
+def support_of(y):
+    return Support.of(TrainingRows(np.linspace(0, 1, len(y))[:, None], np.array([False]), y, np.ones(len(y))))
+
+
+def settled(support, quantiles, x=0.5):
+    quantiles = quantiles[None]
+    return support.settle(quantiles, support.bounds(np.array([[x]]), quantiles), 0.01)[0]
+
+
+@given(st.floats(1e-9, 1e12), st.floats(-1e3, 1e3), st.integers(0, 100))
+def test_standardised_values_are_free_of_units(scale, offset, seed):
+    x = np.random.default_rng(seed).normal(size=(21, 2))
+    moved = scale * (x + offset)
+    assert_allclose(Units.of(moved).standardise(moved), Units.of(x).standardise(x), atol=1e-8)
+
+
+def test_wild_values_keep_their_order_and_infinity_is_missing():
+    z = Units.of(np.arange(9.0)[:, None]).standardise(np.array([[1e6], [1e20], [1e300], [np.inf]]))[:, 0]
+    assert z[0] < z[1] < z[2] < 1e9
+    assert np.isnan(z[3])
+
+
+def test_a_discrete_target_is_forecast_on_its_values():
+    support = support_of(np.tile([1.0, 2, 5], 40))
+    assert_array_equal(np.unique(settled(support, np.linspace(-3, 9, 999))), [1, 2, 5])
+
+
+def test_a_continuous_target_is_left_alone():
+    quantiles = np.linspace(-9, 9, 999)
+    assert_array_equal(settled(support_of(np.random.default_rng(0).normal(size=100)), quantiles), quantiles)
+
+
+def test_only_a_trend_from_outside_the_training_range_passes_a_cap():
+    support, beyond = support_of(np.repeat(np.arange(1.0, 11), 10)), np.linspace(14, 16, 999)
+    assert_array_equal(settled(support, beyond), 10)
+    assert_array_equal(settled(support, beyond, x=1.5), beyond)
+
+
+def test_counts_stop_at_zero_whatever_the_trend():
+    assert_array_equal(settled(support_of(np.repeat(np.arange(10.0), 10)), np.linspace(-6, -4, 999), x=-1), 0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "name"),
+    [((rows.MOST_ROWS + 1, 1), "rows"), ((2, rows.MOST_COLUMNS + 1), "columns"), ((10**6, 201), "cells")],
+)
+def test_a_table_past_a_limit_is_refused(shape, name):
+    with pytest.raises(ValueError, match=f"{name} once encoded, and the limit is"):
+        TrainingRows(np.broadcast_to(0.0, shape), np.zeros(shape[1], bool), np.zeros(shape[0]), np.ones(shape[0]))
+
+
+@given(st.integers(1, 300), st.integers(0, 100))
+def test_every_row_lies_in_one_small_leaf_and_is_routed_there(count, seed):
+    places = np.random.default_rng(seed).normal(size=(count, 3))
+    tree, leaves = partition(places, 20)
+    assert_array_equal(np.sort(np.concatenate(leaves)), np.arange(count))
+    for number, leaf in enumerate(leaves):
+        assert len(leaf) <= 20
+        assert_array_equal(tree.route(places[leaf]), number)
