@@ -5,6 +5,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 
+Pair = tuple[Array, Array]
+
+
 def _leaf_rows() -> int:
     return 640 if jax.default_backend() == "cpu" else 128
 
@@ -58,13 +61,13 @@ def solve(root: Float[Array, "rows rows"], values: Float[Array, "rows outputs"])
 
 
 @jax.custom_jvp
-def differentiable_solve(matrix: Array, root: Array, values: Array) -> tuple[Array, Array]:
+def differentiable_solve(matrix: Array, root: Array, values: Array) -> Pair:
     """`solve`, and the inverse's diagonal. Derivatives in `matrix` are implicit, and need no factorisation."""
     return solve(root, values), (root**2).sum(1)
 
 
 @differentiable_solve.defjvp
-def _differentiate(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[tuple[Array, Array], ...]:
+def _differentiate(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Pair, Pair]:
     solution, diagonal = differentiable_solve(*primals)
     root, change, inverse = primals[1], tangents[0], square(primals[1])
     return (solution, diagonal), (solve(root, tangents[2] - change @ solution), -((inverse @ change) * inverse).sum(1))
