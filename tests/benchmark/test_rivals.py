@@ -69,6 +69,6 @@ def test_tabicl_is_asked_for_all_999_levels(monkeypatch):
 
 def test_a_missing_library_stops_the_run_before_any_fold(run, monkeypatch, fits):
     monkeypatch.setitem(sys.modules, "quantile_forest", None)
-    with pytest.raises(ValueError, match=r"pip install 'tfmjax\[rivals\]'"):
+    with pytest.raises(ValueError, match=r"pip install quantile-forest"):
         run("toy_models:Line", "forest")
     assert not fits

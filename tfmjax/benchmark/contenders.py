@@ -45,7 +45,7 @@ class Contender:
             try:
                 importlib.import_module(library)
             except ImportError as error:
-                package = "tabicl" if library == "tabicl" else "'tfmjax[rivals]'"
+                package = library.replace("_", "-")
                 raise ValueError(f"{self.name} needs a library ({error}). Run: pip install {package}") from error
 
 
