@@ -9,6 +9,7 @@ from scipy.special import ndtri, stdtrit
 from tfmjax.inference.context import ReadContext, read_context
 from tfmjax.inference.overflow import Overflow, fit_overflow
 from tfmjax.inference.rows import TrainingRows
+from tfmjax.inference.screening import screen
 from tfmjax.inference.shapes import EXACT_ROWS
 from tfmjax.inference.support import Support
 from tfmjax.model import Model
@@ -35,9 +36,11 @@ class Predictor:
     views: tuple[ReadContext, ...]  # none, if the target is constant
     support: Support
     overflow: Overflow | None
+    screened: np.ndarray | None = None
 
     def extend(self, x: np.ndarray) -> np.ndarray:
         """The columns that the views read."""
+        x = x if self.screened is None else x[:, self.screened]
         return x if self.overflow is None else self.overflow.extend(x)
 
     def predict(self, x: np.ndarray, head: Head | None = None) -> Prediction:
@@ -65,10 +68,13 @@ def fit_predictor(model: Model, rows: TrainingRows, *, views: int = 1, seed: int
     support, overflow = Support.of(rows), None
     if rows.y.min() == rows.y.max():
         return Predictor(rows, (), support, None)
+    if (screened := screen(rows)) is not None:
+        rows = dataclasses.replace(rows, x=rows.x[:, screened], categorical=rows.categorical[screened])
     if len(rows) > EXACT_ROWS:
         order = np.random.default_rng(seed).permutation(len(rows))
         rows, rest = rows.take(order[:EXACT_ROWS]), rows.take(order[EXACT_ROWS:])
         overflow = fit_overflow(model, rows, rest)
         x = overflow.extend(rows.x)
         rows = dataclasses.replace(rows, x=x, categorical=np.pad(rows.categorical, (0, x.shape[1] - rows.x.shape[1])))
-    return Predictor(rows, tuple(read_context(model, rows, view) for view in range(views)), support, overflow)
+    contexts = tuple(read_context(model, rows, view) for view in range(views))
+    return Predictor(rows, contexts, support, overflow, screened)
