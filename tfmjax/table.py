@@ -3,6 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 
@@ -27,3 +28,9 @@ class Shape:
     rows: int
     queries: int
     columns: int
+
+
+def pad(array: np.ndarray, shape: tuple[int, ...], value: float = np.nan) -> np.ndarray:
+    padded = np.full(shape, value, array.dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded

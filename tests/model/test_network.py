@@ -10,9 +10,8 @@ from numpy.testing import assert_allclose
 
 from tfmjax.checkpoint import load_model
 from tfmjax.inference.compiling import program
-from tfmjax.inference.shapes import pad
 from tfmjax.model import SIZES, Model
-from tfmjax.table import Table
+from tfmjax.table import Table, pad
 
 forward = program(Model.__call__)
 ROWS, QUERIES, COLUMNS = 72, 12, 6

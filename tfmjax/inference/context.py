@@ -13,6 +13,7 @@ from tfmjax.inference.rows import TrainingRows
 from tfmjax.inference.units import Units
 from tfmjax.model import Memory, Model
 from tfmjax.model.head import Head, Reading
+from tfmjax.table import pad
 
 
 def solver_precision() -> AbstractContextManager[object]:
@@ -40,7 +41,7 @@ class ReadContext:
         return abs(self.scale) * float(self.memory.scale.size)
 
     def prepare(self, x: np.ndarray, rows: int) -> np.ndarray:
-        return shapes.pad(self.units.standardise(x), (rows, len(self.memory.columns.live)))
+        return pad(self.units.standardise(x), (rows, len(self.memory.columns.live)))
 
     def readings(self, x: np.ndarray, *, strangers: bool = False) -> Iterator[tuple[int, Reading]]:
         """The number of rows in each padded block of `x`, and the block's reading."""
@@ -76,10 +77,10 @@ def read_context(model: Model, rows: TrainingRows, view: int = 0) -> ReadContext
         units, x = units._replace(scale=units.scale * signs), x * signs
     padded, columns = shapes.padded_rows(len(x)), shapes.padded_columns(x.shape[1])
     arrays = (
-        shapes.pad(x, (padded, columns)),
-        shapes.pad((rows.y - centre) / scale, (padded,)),
-        shapes.pad(rows.categorical, (columns,), False),
-        shapes.pad(rows.weight / rows.weight.mean(), (padded,)),
+        pad(x, (padded, columns)),
+        pad((rows.y - centre) / scale, (padded,)),
+        pad(rows.categorical, (columns,), False),
+        pad(rows.weight / rows.weight.mean(), (padded,)),
     )
     with solver_precision():
         memory = _read(model, *arrays, slots=shapes.level_slots(x, rows.categorical))

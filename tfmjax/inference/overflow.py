@@ -22,6 +22,7 @@ from tfmjax.model import Model, linalg
 from tfmjax.model.cells import Columns, embed, rank_codes
 from tfmjax.model.covariance import LINEAR, Metric, Points, by_column, covariance, place, with_noise
 from tfmjax.model.targets import Warp
+from tfmjax.table import pad
 
 _STEERING_ROWS = 2432
 _INDUCING_ROWS = 2048
@@ -143,7 +144,7 @@ def fit_overflow(model: Model, context: TrainingRows, rest: TrainingRows) -> Ove
 
     def padded(index: np.ndarray) -> Leaf:
         y, weight = (rest.y[index] - steered.centre) / steered.scale, rest.weight[index] / context.weight.mean()
-        return Leaf(steered.prepare(rest.x[index], _LEAF_ROWS), *(shapes.pad(a, (_LEAF_ROWS,)) for a in (y, weight)))
+        return Leaf(steered.prepare(rest.x[index], _LEAF_ROWS), *(pad(a, (_LEAF_ROWS,)) for a in (y, weight)))
 
     with solver_precision():
         inducing, used = jax.tree.map(lambda rows: rows[:_INDUCING_ROWS], (solution.points, memory.twins.leads))

@@ -29,12 +29,6 @@ def level_slots(x: np.ndarray, categorical: np.ndarray) -> int:
     return _FEW_SLOTS if wanted <= _FEW_SLOTS else max(padded_rows(len(x)) // 6, 160)
 
 
-def pad(array: np.ndarray, shape: tuple[int, ...], value: float = np.nan) -> np.ndarray:
-    padded = np.full(shape, value, array.dtype)
-    padded[tuple(map(slice, array.shape))] = array
-    return padded
-
-
 def query_block(queries: int) -> int:
     """A few rows are answered at once. More go in blocks, which on a CPU are small enough to stay in its cache."""
     if queries <= 4:

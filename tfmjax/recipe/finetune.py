@@ -10,12 +10,13 @@ import optax
 from jaxtyping import Array
 
 from tfmjax.inference.context import ReadContext, solver_precision
-from tfmjax.inference.shapes import EXACT_ROWS, pad
+from tfmjax.inference.shapes import EXACT_ROWS
 from tfmjax.model.head import Head, Reading
 from tfmjax.model.targets import Knots
 from tfmjax.model.tokens import Scale
 from tfmjax.recipe.settings import RecipeSettings
 from tfmjax.scores import crps
+from tfmjax.table import pad
 
 CHECKS = 6
 JUDGES = 256

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfmjax.table import Shape, Table
+from tfmjax.table import Shape, Table, pad
 from tfmjax.tables import TableEncoder, read_table, require_columns, table_files
 from tfmjax.tables.columns import read_numbers
 
@@ -125,11 +125,11 @@ def _cut(rng: np.random.Generator, table: EncodedTable, shape: Shape) -> tuple[n
         codes = x[present, index].astype(int)
         x[present, index] = rng.permutation(codes.max() + 1)[codes]
     return (
-        _pad(x[:used], shape.rows, shape.columns),
-        _pad(y[:used], shape.rows),
+        pad(x[:used], (shape.rows, shape.columns)),
+        pad(y[:used].astype(np.float32), (shape.rows,)),
         np.concatenate([categorical, np.zeros(shape.columns - len(columns), bool)]),
-        _pad(x[used:], shape.queries, shape.columns),
-        _pad(y[used:], shape.queries),
+        pad(x[used:], (shape.queries, shape.columns)),
+        pad(y[used:].astype(np.float32), (shape.queries,)),
     )
 
 
@@ -148,9 +148,3 @@ def _choose_rows(rng: np.random.Generator, rows: np.ndarray, shape: Shape) -> tu
     used = min(max(2, round(share * shape.rows)), len(rows) - held_out)
     chosen = rng.choice(rows, used + held_out, replace=False)
     return chosen[:used], np.resize(chosen[used:], shape.queries)
-
-
-def _pad(values: np.ndarray, *size: int) -> np.ndarray:
-    padded = np.full(size, np.nan, np.float32)
-    padded[tuple(map(slice, values.shape))] = values
-    return padded
