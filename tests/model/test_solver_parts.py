@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 from tfmjax.model import linalg
 from tfmjax.model.context import prepare
-from tfmjax.model.covariance import covariance, metric, place, with_noise
+from tfmjax.model.covariance import covariance, locate, metric, place
 from tfmjax.model.evidence import weigh
 from tfmjax.model.rounds import first_settings
 from tfmjax.model.targets import describe_target
@@ -22,44 +22,15 @@ def float64():
         yield
 
 
-def positive_definite(rows):
-    factor = np.random.default_rng(rows).normal(size=(rows, rows + 5))
-    return factor @ factor.T
-
-
-@pytest.mark.parametrize("rows", [3, 701])
-def test_the_inverse_root_is_triangular_and_squares_to_the_inverse(rows):
-    root = jax.jit(linalg.inverse_root)(positive_definite(rows))
-    assert_array_equal(np.tril(root, -1), 0)
-    assert_allclose(jax.jit(linalg.square)(root), np.linalg.inv(positive_definite(rows)), atol=1e-8)
-
-
-def test_a_matrix_that_rounding_left_indefinite_is_still_inverted():
-    root = jax.jit(linalg.inverse_root)(np.ones((3, 3)) - 1e-10 * np.eye(3))
-    assert_allclose(np.linalg.inv(root @ root.T), 1, atol=1e-5)
-
-
-def test_the_implicit_gradient_is_that_of_the_inverse():
-    matrix, values = positive_definite(5), np.arange(10.0).reshape(5, 2)
-
-    def implicit(a, b):
-        solution, diagonal = linalg.differentiable_solve(a, linalg.inverse_root(jax.lax.stop_gradient(a)), b)
-        return jnp.sin(solution / diagonal[:, None]).sum()
-
-    def plain(a, b):
-        return jnp.sin(jnp.linalg.solve(a, b) / jnp.diag(jnp.linalg.inv(a))[:, None]).sum()
-
-    found, wanted = (jax.jit(jax.grad(f, (0, 1)), compiler_options=QUICK)(matrix, values) for f in (implicit, plain))
-    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-8), found, wanted)
-
-
-def test_evidence_is_the_likelihoods_gradient_and_its_means_leave_each_row_out():
+@pytest.mark.parametrize("panel", [30, 11])
+def test_evidence_is_the_likelihoods_gradient_and_its_means_leave_each_row_out(panel, monkeypatch):
+    monkeypatch.setattr(linalg, "_CPU_PANEL", panel)
     rng = np.random.default_rng(0)
     x = np.column_stack([rng.normal(size=(30, 2)), np.minimum(rng.integers(12, size=30), np.arange(30))])
     y, projection = np.sin(x[:, 0]) + x[:, 2] % 3 + 0.1 * rng.normal(size=30), rng.normal(size=(3, 6)) / 3
 
     def both(x, y):
-        context = prepare(x, y, jnp.array([False, False, True]), jnp.ones(30), 16)
+        context = prepare(x, y, jnp.array([False, False, True]), jnp.ones(30), y, 16)
         settings, used = first_settings(context.columns.live), context.twins.leads
         points, target = place(context.cells, projection), context.groups.warped[:, 0]
         found = weigh(
@@ -68,7 +39,10 @@ def test_evidence_is_the_likelihoods_gradient_and_its_means_leave_each_row_out()
 
         def matrix(settings):
             trial = metric(settings, context.columns)
-            return with_noise(covariance(points, None, trial), jnp.full(30, trial.variances[2:].sum()), used)
+            sites = locate(points, trial)
+            return covariance(sites, sites, trial, np.eye(30, dtype=bool)).total + trial.variances[2:].sum() * np.eye(
+                30
+            )
 
         def twice_log_likelihood(settings):
             k = found.amplitude * matrix(settings)

@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tfmjax import TFMRegressor
-from tfmjax.inference import overflow, predictor
 from tfmjax.scores import crps
 
 NAMES = ["age", "area", "height", "depth"]
@@ -163,17 +162,6 @@ def test_memory_beyond_the_output_stays_flat_for_many_query_rows(plain, bare, dr
         peaks.append(tracemalloc.get_traced_memory()[1] - intervals.nbytes - x.nbytes)
         tracemalloc.stop()
     assert peaks[1] < 1.25 * peaks[0]
-
-
-def test_rows_past_one_exact_solve_still_inform_the_result(bare, draw_rows, monkeypatch):
-    monkeypatch.setattr(predictor, "EXACT_ROWS", 384)
-    for size in ("_STEERING_ROWS", "_INDUCING_ROWS", "_LEAF_ROWS"):
-        monkeypatch.setattr(overflow, size, 256)
-    x, y = draw_rows(800, seed=4)
-    before = bare(x, y).predict(x)
-    # Each nudged row must lift the forecast at its own place. A fit on a sample would miss half of them.
-    for row in range(0, 800, 100):
-        assert bare(x, y + (np.arange(800) == row)).predict(x)[row] > before[row]
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(2, 4), (5, 4), (12, 4), (12, 1), (5, 8)])

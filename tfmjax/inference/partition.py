@@ -1,39 +1,67 @@
-"""A balanced tree that splits rows into neighbourhoods."""
+"""A tree that cuts a table into cells of equally many rows, and gives each cell the rows nearest to it."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-
-class Partition(NamedTuple):
-    """Node `i` has children `2i + 1` and `2i + 2`, and cuts across its rows' principal direction at their median."""
-
-    directions: np.ndarray
-    thresholds: np.ndarray
-
-    def route(self, places: np.ndarray) -> np.ndarray:
-        """The leaf of each row."""
-        node = np.zeros(len(places), int)
-        for _ in range(len(self.thresholds).bit_length()):
-            node = 2 * node + 1 + (np.vecdot(places, self.directions[node]) > self.thresholds[node])
-        return node - len(self.thresholds)
+_SAMPLE = 1024
 
 
-def partition(places: np.ndarray, leaf_rows: int) -> tuple[Partition, list[np.ndarray]]:
-    """The tree, and the rows of each leaf."""
-    leaves, directions, thresholds = [np.arange(len(places))], [], []
-    while max(map(len, leaves)) > leaf_rows:
-        parents, leaves = leaves, []
-        for rows in parents:
-            sample = places[rows[:: -(-len(rows) // 512)]]
-            sample = sample - sample.mean(axis=0)
-            direction = sample[np.abs(sample).sum(axis=1).argmax()]
-            for _ in range(8):
-                direction = (sample @ direction) @ sample
-                direction /= np.linalg.norm(direction) or 1
-            along = places[rows] @ direction
-            order, half = np.argsort(along, kind="stable"), len(rows) // 2
-            directions.append(direction)
-            thresholds.append(along[order[half - 1 : half + 1]].mean())
-            leaves += [np.sort(rows[order[:half]]), np.sort(rows[order[half:]])]
-    return Partition(np.reshape(directions, (len(directions), places.shape[1])), np.array(thresholds)), leaves
+class Cut(NamedTuple):
+    """Each side is another cut, or the number of a cell."""
+
+    direction: np.ndarray
+    threshold: float
+    below: "Cut | int"
+    above: "Cut | int"
+
+
+def _along(places: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    """A matrix product's last bits depend on the other rows, and could send a row away from its twins."""
+    return np.einsum("rc,c->r", np.ascontiguousarray(places), direction)
+
+
+def route(tree: Cut | int, places: np.ndarray) -> np.ndarray:
+    """The cell of each row."""
+    if isinstance(tree, int):
+        return np.full(len(places), tree)
+    cells, above = np.empty(len(places), int), _along(places, tree.direction) > tree.threshold
+    cells[~above], cells[above] = route(tree.below, places[~above]), route(tree.above, places[above])
+    return cells
+
+
+def _long_direction(places: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """A few steps of the power method: near the principal direction, but not the same for every tree."""
+    centred, direction = places - places.mean(axis=0), random.standard_normal(int(places.shape[1]))
+    for _ in range(4):
+        direction = (centred @ direction) @ centred
+        direction /= np.linalg.norm(direction) or 1
+    return direction
+
+
+def partition(
+    places: np.ndarray, cells: int, size: int, random: np.random.Generator
+) -> tuple[Cut | int, list[np.ndarray]]:
+    """The tree, and `size` rows for each cell: its own, of which the first go first, and then the nearest others."""
+    members: list[np.ndarray] = []
+
+    def grow(rows: np.ndarray, cells: int, outside: np.ndarray) -> Cut | int:
+        # Twins cannot be parted, so a cut may leave a side with few rows or with all of them.
+        if cells == 1 or len(rows) <= 1:
+            near = np.flatnonzero(outside <= np.partition(outside, size - 1)[size - 1])
+            members.append(near[np.argsort(outside[near], kind="stable")[:size]])
+            return len(members) - 1
+        direction = _long_direction(places[rows[:_SAMPLE]], random)
+        along = _along(places, direction)
+        threshold = np.quantile(along[rows], (cells // 2) / cells)
+        above = along[rows] > threshold
+        if not above.any():
+            threshold = np.nextafter(threshold, -np.inf)
+            above = along[rows] > threshold
+        if above.all():
+            return grow(rows, 1, outside)
+        share = int(np.clip(round(cells * above.mean()), 1, cells - 1))
+        below_tree = grow(rows[~above], cells - share, np.maximum(outside, along - threshold))
+        return Cut(direction, threshold, below_tree, grow(rows[above], share, np.maximum(outside, threshold - along)))
+
+    return grow(np.arange(len(places)), cells, np.zeros(len(places))), members

@@ -1,17 +1,20 @@
-"""The bare model on a table of any size: one or more views of a context, and a summary of the rows beyond it."""
+"""The bare model on a table of any size: one or more views of it, each read whole or by regions."""
 
 import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from tfmjax.inference import shapes
 from tfmjax.inference.context import ReadContext, read_context
-from tfmjax.inference.overflow import Overflow, fit_overflow
+from tfmjax.inference.regions import Regions, read_regions
 from tfmjax.inference.rows import TrainingRows
-from tfmjax.inference.screening import screen
-from tfmjax.inference.shapes import EXACT_ROWS
+from tfmjax.inference.screening import Screen, choose_screen
 from tfmjax.inference.support import Support
+from tfmjax.inference.threads import concurrently
 from tfmjax.model import Model
 from tfmjax.model.head import Head
 from tfmjax.scores import LEVELS
@@ -24,6 +27,12 @@ def _small_sample_factor(rows: int) -> float:
     return float(stdtrit(rows - 1, 0.95) / ndtri(0.95) * np.sqrt(1 + 1 / rows))
 
 
+def widen(quantiles: np.ndarray, factor: float) -> np.ndarray:
+    """Scales each row's quantiles about its median."""
+    median = quantiles[:, len(LEVELS) // 2, None]
+    return median + factor * (quantiles - median)
+
+
 class Prediction(NamedTuple):
     quantiles: np.ndarray
     has_twins: np.ndarray
@@ -32,49 +41,46 @@ class Prediction(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Predictor:
-    rows: TrainingRows  # of the context, with the overflow's columns
-    views: tuple[ReadContext, ...]  # none, if the target is constant
+    rows: TrainingRows  # as the views read them
+    views: Sequence[ReadContext | Regions]  # none, if the target is constant
     support: Support
-    overflow: Overflow | None
-    screened: np.ndarray | None = None
+    screen: Screen | None = None
 
-    def extend(self, x: np.ndarray) -> np.ndarray:
-        """The columns that the views read."""
-        x = x if self.screened is None else x[:, self.screened]
-        return x if self.overflow is None else self.overflow.extend(x)
+    def screened(self, x: np.ndarray) -> np.ndarray:
+        return x if self.screen is None else self.screen(x)
+
+    @property
+    def contexts(self) -> list[ReadContext]:
+        return [each for view in self.views for each in (view.contexts if isinstance(view, Regions) else [view])]
+
+    @functools.cached_property
+    def _tolerance(self) -> float:
+        """How near to an atom a quantile must be to count as on it."""
+        return float(np.median([0.05 * c.typical_error + 1e-6 * abs(c.frame.scale) for c in self.contexts] or [0]))
 
     def predict(self, x: np.ndarray, head: Head | None = None) -> Prediction:
         """The views' quantiles are averaged."""
-        total, has_twins = np.zeros((len(x), len(LEVELS))), np.zeros(len(x), bool)
-        extended = self.extend(x)
-        for view in self.views:
-            # A fine-tuned head has learned the first view's side of the target, and does not know the mirrored one.
-            quantiles, has_twins = view.quantiles(extended, head if view.scale > 0 else None)
-            total += quantiles
-        quantiles = total / len(self.views) if self.views else total + self.rows.y[0]
+        if self.views:
+            forecasts, twinned = zip(*(view.quantiles(self.screened(x), head=head) for view in self.views), strict=True)
+            quantiles, has_twins = sum(forecasts[1:], forecasts[0]) / len(forecasts), twinned[0]
+        else:
+            quantiles, has_twins = np.full((len(x), len(LEVELS)), self.rows.y[0]), np.zeros(len(x), bool)
         if 1 < len(self.rows) < FEW_ROWS:
-            median = quantiles[:, len(LEVELS) // 2, None]
-            quantiles = median + _small_sample_factor(len(self.rows)) * (quantiles - median)
+            quantiles = widen(quantiles, _small_sample_factor(len(self.rows)))
         bounds = self.support.bounds(x, quantiles)
         return Prediction(self.settle(quantiles, bounds), has_twins, bounds)
 
     def settle(self, quantiles: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        tolerance = max((0.05 * view.typical_error + 1e-6 * abs(view.scale) for view in self.views), default=0.0)
-        return self.support.settle(quantiles, bounds, tolerance)
+        return self.support.settle(quantiles, bounds, self._tolerance)
 
 
 def fit_predictor(model: Model, rows: TrainingRows, *, views: int = 1, seed: int = 0) -> Predictor:
-    """`seed` matters only past `EXACT_ROWS`, where it picks the rows of the context."""
-    support, overflow = Support.of(rows), None
+    """`seed` matters only past `EXACT_ROWS`, where it decides how the table is cut into regions."""
+    support = Support.of(rows)
     if rows.y.min() == rows.y.max():
-        return Predictor(rows, (), support, None)
-    if (screened := screen(rows)) is not None:
-        rows = dataclasses.replace(rows, x=rows.x[:, screened], categorical=rows.categorical[screened])
-    if len(rows) > EXACT_ROWS:
-        order = np.random.default_rng(seed).permutation(len(rows))
-        rows, rest = rows.take(order[:EXACT_ROWS]), rows.take(order[EXACT_ROWS:])
-        overflow = fit_overflow(model, rows, rest)
-        x = overflow.extend(rows.x)
-        rows = dataclasses.replace(rows, x=x, categorical=np.pad(rows.categorical, (0, x.shape[1] - rows.x.shape[1])))
-    contexts = tuple(read_context(model, rows, view) for view in range(views))
-    return Predictor(rows, contexts, support, overflow, screened)
+        return Predictor(rows, (), support)
+    if screen := choose_screen(rows):
+        rows = screen.reduce(rows)
+    if len(rows) > shapes.EXACT_ROWS:
+        return Predictor(rows, read_regions(model, rows, views, seed), support, screen)
+    return Predictor(rows, concurrently(lambda view: read_context(model, rows, view), range(views)), support, screen)

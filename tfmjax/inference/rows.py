@@ -30,3 +30,10 @@ class TrainingRows:
 
     def take(self, index: np.ndarray) -> Self:
         return dataclasses.replace(self, x=self.x[index], y=self.y[index], weight=self.weight[index])
+
+
+def copy_labels(x: np.ndarray) -> np.ndarray:
+    """A label that rows share exactly when their features are equal."""
+    # Adding zero turns -0.0 into 0.0, and infinity counts as missing: equal rows then have equal bytes.
+    plain = np.ascontiguousarray(np.column_stack([np.where(np.isfinite(x), x + 0.0, np.inf), np.zeros(len(x))]))
+    return np.unique(plain.view(f"V{plain.shape[1] * 8}")[:, 0], return_inverse=True)[1]

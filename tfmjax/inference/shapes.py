@@ -6,7 +6,8 @@ import numpy as np
 from tfmjax.model.cells import level_priority
 
 EXACT_ROWS = 4096
-_ROWS = (128, 384, 640, 1024, 1664, 2432, 3200, EXACT_ROWS)
+REGION_ROWS = 2432
+_ROWS = (128, 384, 640, 1024, 1664, REGION_ROWS, 3200, EXACT_ROWS)
 _COLUMNS = (8, 16, 32, 64, 128)
 _FEW_SLOTS = 32
 
@@ -29,8 +30,8 @@ def level_slots(x: np.ndarray, categorical: np.ndarray) -> int:
     return _FEW_SLOTS if wanted <= _FEW_SLOTS else max(padded_rows(len(x)) // 6, 160)
 
 
-def query_block(queries: int) -> int:
-    """A few rows are answered at once. More go in blocks, which on a CPU are small enough to stay in its cache."""
-    if queries <= 4:
-        return 4
-    return 128 if jax.default_backend() == "cpu" else 640
+def query_block() -> int:
+    """One size for any number of queries: another would round differently, and a row's forecast would depend on its
+    company. On a CPU, a larger block would delay a single row by more than it would speed up many.
+    """
+    return 64 if jax.default_backend() == "cpu" else 640

@@ -14,6 +14,7 @@ class ModelConfig:
     solver: bool = True
     sampled_rounds: int = 8
     sample_rows: int = 512
+    peers: int = 256
     level_slots: int = 160
 
 

@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from tfmjax.model import twins as twinning
 from tfmjax.model.cells import Cells, Columns, describe_columns
-from tfmjax.model.layers import single
+from tfmjax.model.layers import exact_products, single, take
 from tfmjax.model.targets import TARGET_SUMMARY, Outcomes, Target, describe_target
 
 TABLE_SUMMARY = TARGET_SUMMARY + 6
@@ -32,6 +31,7 @@ class Context(NamedTuple):
     groups: Groups
     outcomes: Outcomes
     cells: Cells
+    opinion: Float[Array, " rows"]  # another model's left-out mean of the standardised target, or NaN
     column_summary: Float[Array, "columns summary"]
     table_summary: Float[Array, " summary"]
 
@@ -48,12 +48,15 @@ def _groups(twins: twinning.Twins, outcomes: Outcomes) -> Groups:
     return Groups(count, jnp.where(twins.leads, total[:, 0], 1), score[:, 0], warped, scatter, knot)
 
 
-def prepare(x: Float[Array, "rows columns"], y: Array, categorical: Array, weight: Array, slots: int) -> Context:
+@exact_products
+def prepare(
+    x: Float[Array, "rows columns"], y: Array, categorical: Array, weight: Array, opinion: Array, slots: int
+) -> Context:
     target, outcomes = describe_target(y, weight)
     x = jnp.where(outcomes.valid[:, None], x, jnp.nan)
     columns, codes, cells, column_summary = describe_columns(x, categorical, outcomes.score, outcomes.valid, slots)
     order, twins = twinning.group(codes, outcomes.codes, outcomes.valid, columns.live)
-    cells, outcomes = jax.tree.map(lambda rows: rows[order], (cells, outcomes))
+    cells, outcomes, opinion = take((cells, outcomes, (opinion - target.centre) / target.scale), order)
     groups = _groups(twins, outcomes)
 
     rows, leaders, width = (single(mask.sum()) for mask in (outcomes.valid, twins.leads, columns.live))
@@ -68,4 +71,4 @@ def prepare(x: Float[Array, "rows columns"], y: Array, categorical: Array, weigh
         jnp.sqrt(single(groups.scatter[:, 0].sum()) / (rows - leaders + 1)),
     ]
     summary = jnp.concatenate([target.summary, jnp.stack(sizes)])
-    return Context(columns, target, twins, groups, outcomes, cells, column_summary, summary)
+    return Context(columns, target, twins, groups, outcomes, cells, opinion, column_summary, summary)

@@ -3,13 +3,17 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
+from tfmjax.model import linalg
 from tfmjax.model.cells import BASES, Cells, Columns
+from tfmjax.model.layers import take
 
 PARTS = 3
 LINEAR = 2
 WEIGHTS = BASES + 1  # a column's last weight serves all its levels
+_MEAN_DOUBT = 0.5  # the variance of the target's unknown mean
+Distances = tuple[Float[Array, "left right"], Float[Array, "left right"]]  # squared, in the smooth and the rough part
 
 
 class Settings(NamedTuple):
@@ -42,16 +46,22 @@ class Guidance(NamedTuple):
     amplitude: Float[Array, "rows 2"]
 
 
+class Sites(NamedTuple):
+    """Rows under one metric, with any guidance."""
+
+    coordinates: Float[Array, "rows coordinates"]
+    lengths: Float[Array, "rows parts"]  # squared, the private coordinates included
+    amplitude: Float[Array, "rows 2"]
+
+
 class Covariance(NamedTuple):
     parts: tuple[Array, Array, Array]
     slopes: tuple[Array, Array]  # minus the derivative of each distance part in its squared distance
-    distances: tuple[Array, Array]  # squared
-    prior: Float[Array, " rows"]  # each left row's own variance
+    distances: Distances
 
     @property
     def total(self) -> Array:
-        # The constant carries the doubt about the target's mean.
-        return self.parts[0] + self.parts[1] + self.parts[2] + 0.5
+        return self.parts[0] + self.parts[1] + self.parts[2] + _MEAN_DOUBT
 
 
 def place(cells: Cells, projection: Float[Array, "columns directions"]) -> Points:
@@ -78,36 +88,66 @@ def by_column(shared: Float[Array, "... features"], columns: Columns) -> tuple[A
     return bases.reshape(*shared.shape[:-1], width, BASES), levels, projections
 
 
-def covariance(
-    left: Points, right: Points | None, metric: Metric, guidance: tuple[Guidance, Guidance] | None = None
-) -> Covariance:
-    """The kernel between two sets of rows or, if `right` is None, of one set with itself."""
-    itself, right = right is None, right or left
-    dtype = left.shared.dtype
-    lengths = [p.shared**2 @ metric.shared.T + p.private @ metric.private.T for p in (left, right)]
-    products = [(left.shared * weights[None]) @ right.shared.T for weights in metric.shared]
-    amplitudes = [jnp.ones((len(p.shared), 2), dtype) for p in (left, right)]
-    if guidance:
-        extra = [g.coordinates.astype(dtype) for g in guidance]
-        lengths = [length + (e**2).sum(-1) for length, e in zip(lengths, extra, strict=True)]
-        products = [product + extra[0][:, i] @ extra[1][:, i].T for i, product in enumerate(products)]
-        amplitudes = [g.amplitude.astype(dtype) for g in guidance]
-    if itself:
-        diagonal = jnp.eye(len(left.shared), dtype=bool)
-        products = [jnp.where(diagonal, lengths[0][:, i, None], product) for i, product in enumerate(products)]
+def _weights(metric: Metric, sites: Sites) -> Float[Array, "parts coordinates"]:
+    """Each part has its own share of the guide's coordinates, which follow the shared ones."""
+    guided = (sites.coordinates.shape[1] - metric.shared.shape[1]) // PARTS
+    return jnp.hstack([metric.shared, jnp.repeat(jnp.eye(PARTS, dtype=metric.shared.dtype), guided, axis=1)])
 
-    distances = [jnp.maximum(lengths[0][:, i, None] + lengths[1][None, :, i] - 2 * products[i], 0) for i in range(2)]
-    scales = [metric.variances[i] * amplitudes[0][:, i, None] * amplitudes[1][None, :, i] for i in range(2)]
+
+def locate(points: Points, metric: Metric, guidance: Guidance | None = None) -> Sites:
+    coordinates, dtype = points.shared, points.shared.dtype
+    lengths = coordinates**2 @ metric.shared.T + points.private @ metric.private.T
+    if guidance is None:
+        return Sites(coordinates, lengths, jnp.ones_like(lengths[:, :2]))
+    learned, amplitude = (field.astype(dtype) for field in guidance)
+    coordinates = jnp.hstack([coordinates, learned.reshape(len(learned), -1)])
+    return Sites(coordinates, lengths + (learned**2).sum(-1), amplitude)
+
+
+def prior_variance(sites: Sites, metric: Metric) -> Float[Array, " rows"]:
+    return sites.amplitude**2 @ metric.variances[:2] + sites.lengths[:, LINEAR] + _MEAN_DOUBT
+
+
+def _products(left: Sites, right: Sites, metric: Metric, parts: int, same: Array | bool) -> list[Array]:
+    products = [(left.coordinates * w[None]) @ right.coordinates.T for w in _weights(metric, left)[:parts]]
+    return [jnp.where(same, left.lengths[:, i, None], product) for i, product in enumerate(products)]
+
+
+def _distances(left: Sites, right: Sites, products: list[Array]) -> Distances:
+    smooth, rough = (left.lengths[:, i, None] + right.lengths[None, :, i] - 2 * products[i] for i in range(2))
+    return jnp.maximum(smooth, 0), jnp.maximum(rough, 0)
+
+
+def distances(left: Sites, right: Sites, metric: Metric) -> Distances:
+    return _distances(left, right, _products(left, right, metric, 2, same=False))
+
+
+def covariance(left: Sites, right: Sites, metric: Metric, same: Array | bool = False) -> Covariance:
+    """`same` marks the pairs that are one row, and so share their private coordinates too."""
+    products = _products(left, right, metric, PARTS, same)
+    squares = _distances(left, right, products)
+    scales = [metric.variances[i] * left.amplitude[:, i, None] * right.amplitude[None, :, i] for i in range(2)]
     # Rounding the tip keeps the kernel positive definite where the distances' rounding error would not.
-    tip = 1e-6 if dtype == jnp.float64 else 1e-3
-    smooth, rough = jnp.sqrt(distances[0] + 1e-12), jnp.sqrt(distances[1] + tip)
+    tip = 1e-6 if left.lengths.dtype == jnp.float64 else 1e-3
+    smooth, rough = jnp.sqrt(squares[0] + 1e-12), jnp.sqrt(squares[1] + tip)
     smooth_decay, rough_decay = scales[0] * jnp.exp(-smooth), scales[1] * jnp.exp(tip**0.5 - rough)
     return Covariance(
         parts=((1 + smooth + smooth**2 / 3) * smooth_decay, rough_decay, products[LINEAR]),
         slopes=((1 + smooth) * smooth_decay / 6, rough_decay / (2 * rough)),
-        distances=(distances[0], distances[1]),
-        prior=amplitudes[0] ** 2 @ metric.variances[:2] + lengths[0][:, LINEAR] + 0.5,
+        distances=squares,
     )
+
+
+def on_diagonal(span: slice) -> Bool[Array, "rows span"]:
+    return jnp.eye(span.stop, span.stop - span.start, -span.start, dtype=bool)
+
+
+def own_covariance(sites: Sites, metric: Metric) -> list[Covariance]:
+    """The kernel of a set of rows with itself, panel by panel."""
+    return [
+        covariance(take(sites, slice(span.stop)), take(sites, span), metric, on_diagonal(span))
+        for span in linalg.spans(len(sites.lengths))
+    ]
 
 
 def least_noise(prior: Float[Array, " rows"]) -> Float[Array, " rows"]:
@@ -115,7 +155,12 @@ def least_noise(prior: Float[Array, " rows"]) -> Float[Array, " rows"]:
     return (1e-10 if prior.dtype == jnp.float64 else 3e-4) * prior
 
 
-def with_noise(kernel: Covariance, noise: Float[Array, " rows"], used: Array) -> Float[Array, "rows rows"]:
+def among(panel: Array, used: Array) -> Array:
+    """A panel with zeros outside the `used` rows and columns."""
+    return jnp.where(used[: len(panel), None] & used[None, linalg.span(panel)], panel, 0)
+
+
+def with_noise(kernel: list[Covariance], noise: Float[Array, " rows"], used: Array) -> linalg.Panels:
     """The matrix to invert. Unused rows become rows of the identity, which leaves the others' solution alone."""
-    diagonal = jnp.where(used, noise + least_noise(kernel.prior), 1)
-    return jnp.where(used[:, None] & used[None], kernel.total, 0) + jnp.diag(diagonal)
+    totals, diagonal = [among(panel.total, used) for panel in kernel], jnp.where(used, noise, 1)
+    return tuple(t + jnp.where(on_diagonal(linalg.span(t)), diagonal[None, linalg.span(t)], 0) for t in totals)

@@ -13,7 +13,21 @@ from jaxtyping import Array, Float
 from tfmjax.model import linalg
 from tfmjax.model.cells import Columns
 from tfmjax.model.context import Groups
-from tfmjax.model.covariance import LINEAR, Covariance, Metric, Points, Settings, by_column, covariance, with_noise
+from tfmjax.model.covariance import (
+    LINEAR,
+    Covariance,
+    Metric,
+    Points,
+    Settings,
+    among,
+    by_column,
+    least_noise,
+    locate,
+    on_diagonal,
+    own_covariance,
+    prior_variance,
+    with_noise,
+)
 from tfmjax.model.layers import masked_mean, single
 from tfmjax.model.targets import WARPS, Target
 
@@ -31,7 +45,7 @@ class Evidence(NamedTuple):
     slopes: Float[Array, "rows features"]  # of the fitted function, in each coordinate
     coefficients: Float[Array, "rows 2"]  # for the warped target and for its normal rank
     left_out: Float[Array, "rows 5"]  # means of the warped target, its normal rank, and the kernel's three parts
-    distance: Float[Array, "rows rows"]
+    headroom: Array  # the noise, over the least that the working precision allows
 
 
 def _errors(target: Target, targets: Array, left_out: Array, used: Array) -> Array:
@@ -53,43 +67,50 @@ def _as_settings(terms: _Terms, variances: list[Array], metric: Metric, columns:
     )
 
 
-def _slopes(kernel: Covariance, used: Array) -> list[Array]:
-    pairs = used[:, None] & used[None] & ~jnp.eye(len(used), dtype=bool)
-    return [jnp.where(pairs, slope, 0) for slope in kernel.slopes]
+def _slopes(kernel: list[Covariance], used: Array) -> list[linalg.Panels]:
+    """Those of each distance part, between distinct rows."""
+    return [
+        tuple(jnp.where(on_diagonal(linalg.span(slope)), 0, among(slope, used)) for slope in part)
+        for part in zip(*(panel.slopes for panel in kernel), strict=True)
+    ]
 
 
-def _fit(kernel: Covariance, points: Points, metric: Metric, alpha: Array, used: Array) -> tuple[_Terms, Array]:
-    """The fit terms of the coordinates' weights, and the fitted function's slopes, which share their products."""
+def _elementwise(left: linalg.Panels, right: linalg.Panels) -> linalg.Panels:
+    return jax.tree.map(jnp.multiply, left, right)
+
+
+def _fit(slopes: list[linalg.Panels], points: Points, metric: Metric, alpha: Array) -> tuple[_Terms, Array]:
+    """The fit terms of the coordinates' weights, and the fitted function's gradient, which shares their products."""
     x, shared, private = points.shared, [], []
-    slopes = (metric.shared[LINEAR] * (alpha @ x))[None]
-    for part, slope in enumerate(_slopes(kernel, used)):
-        pull = slope @ alpha
-        towards = slope @ (alpha[:, None] * x) - pull[:, None] * x
-        shared.append(4 * alpha @ (x * towards))
+    gradient = (metric.shared[LINEAR] * (alpha @ x))[None]
+    for part, slope in enumerate(slopes):
+        pull, weighted = linalg.multiply(slope, alpha), alpha[:, None] * x
+        shared.append(4 * (linalg.quadratic(slope, weighted) - (alpha * pull) @ x**2))
         private.append(-4 * (alpha * pull) @ points.private)
-        slopes = slopes + 2 * metric.shared[part][None] * towards
-    return ([*shared, 2 * (alpha @ x) ** 2], [*private, 2 * alpha**2 @ points.private]), slopes
+        gradient += 2 * metric.shared[part][None] * (linalg.multiply(slope, weighted) - pull[:, None] * x)
+    return ([*shared, 2 * (alpha @ x) ** 2], [*private, 2 * alpha**2 @ points.private]), gradient
 
 
-def _complexity(kernel: Covariance, points: Points, precision: Array, used: Array) -> _Terms:
+def _complexity(slopes: list[linalg.Panels], points: Points, precision: linalg.Panels, diagonal: Array) -> _Terms:
     x, shared, private = points.shared, [], []
-    for slope in _slopes(kernel, used):
-        pull = precision * slope
-        total = pull.sum(1)
-        shared.append(4 * (x * (pull @ x - total[:, None] * x)).sum(0))
+    for slope in slopes:
+        pull = _elementwise(precision, slope)
+        total = linalg.row_sums(pull)
+        shared.append(4 * (linalg.quadratic(pull, x) - total @ x**2))
         private.append(-4 * total @ points.private)
-    return [*shared, 2 * (x * (precision @ x)).sum(0)], [*private, 2 * jnp.diag(precision) @ points.private]
+    return [*shared, 2 * linalg.quadratic(precision, x)], [*private, 2 * diagonal @ points.private]
 
 
 def weigh(
     points: Points, groups: Groups, used: Array, metric: Metric, columns: Columns, target: Target, may_warp: Array
 ) -> Evidence:
     """Solves for the `used` groups of twins, under every warp at once."""
-    kernel = covariance(points, None, metric)
+    sites = locate(points, metric)
+    kernel, floor = own_covariance(sites, metric), least_noise(prior_variance(sites, metric))
     noises = metric.variances[2] * jnp.ones_like(groups.weight), metric.variances[3] / groups.weight
-    root = linalg.inverse_root(with_noise(kernel, noises[0] + noises[1], used))
-    precision = jnp.where(used[:, None] & used[None], linalg.square(root), 0)
-    leverage = jnp.where(used, jnp.diag(precision), 1)
+    root = linalg.inverse_root(with_noise(kernel, noises[0] + noises[1] + floor, used))
+    precision, leverage = tuple(among(panel, used) for panel in linalg.square(root)), linalg.inverse_diagonal(root)
+    diagonal, slopes = jnp.where(used, leverage, 0), _slopes(kernel, used)
     targets = jnp.where(used[:, None], jnp.column_stack([groups.warped, groups.score]), 0)
     alphas = linalg.solve(root, targets)
     left_out = targets - alphas / leverage[:, None]
@@ -97,18 +118,19 @@ def weigh(
     errors = jnp.log(_errors(target, targets[:, :WARPS], left_out[:, :WARPS], used))
     count = used.sum().astype(errors.dtype)
     toll = jnp.where(may_warp, 0.1 / jnp.sqrt(count), jnp.inf)
-    warp = jnp.argmin(errors + jnp.where(jnp.arange(WARPS) > 0, toll, 0))
+    warp = jnp.argmin(errors + jnp.where(jnp.arange(WARPS) > 0, toll, 0)).astype(jnp.int32)
     alpha, residual = alphas[:, warp], alphas[:, warp] / leverage
     amplitude = (targets[:, warp] @ alpha + 1) / (count + 1)
 
-    fitted = [part @ alpha for part in kernel.parts]
-    influence = [(part * precision).sum(1) for part in kernel.parts]
+    kernel_parts = list(zip(*(panel.parts for panel in kernel), strict=True))
+    fitted = [linalg.multiply(part, alpha) for part in kernel_parts]
+    influence = [linalg.row_sums(_elementwise(part, precision)) for part in kernel_parts]
     scatter, repeats = (jnp.where(used, v, 0).sum() for v in (groups.scatter[:, warp], groups.count - 1))
     variance_fit = [alpha @ fitted[0], alpha @ fitted[1], alpha**2 @ noises[0], alpha**2 @ noises[1]]
     variance_fit[3] += scatter / metric.variances[3]
-    variance_cost = [influence[0].sum(), influence[1].sum(), *(jnp.diag(precision) @ noise for noise in noises)]
+    variance_cost = [influence[0].sum(), influence[1].sum(), *(diagonal @ noise for noise in noises)]
     variance_cost[3] += repeats
-    fit_terms, slopes = _fit(kernel, points, metric, alpha, used)
+    fit_terms, gradient = _fit(slopes, points, metric, alpha)
     fit = _as_settings(fit_terms, variance_fit, metric, columns)
 
     sizes = jnp.stack([amplitude, masked_mean(residual**2, used), masked_mean(jnp.abs(residual), used) ** 2])
@@ -116,13 +138,13 @@ def weigh(
     parts = [mean - own * residual for mean, own in zip(fitted, influence, strict=True)]
     return Evidence(
         fit=jax.tree.map(lambda term: term / single(amplitude), fit),
-        complexity=_as_settings(_complexity(kernel, points, precision, used), variance_cost, metric, columns),
+        complexity=_as_settings(_complexity(slopes, points, precision, diagonal), variance_cost, metric, columns),
         amplitude=single(amplitude),
         warp=warp,
         log_error=single(jnp.log(sizes[2] + 1e-12) / 2),
         quality=jnp.concatenate([single(part) for part in quality]),
-        slopes=jnp.where(used[:, None], slopes, 0),
+        slopes=jnp.where(used[:, None], gradient, 0),
         coefficients=jnp.column_stack([alpha, alphas[:, WARPS]]),
         left_out=jnp.column_stack([left_out[:, warp], left_out[:, WARPS], *parts]),
-        distance=single(kernel.distances[0] + kernel.distances[1]),
+        headroom=single(metric.variances[2:].sum() / masked_mean(floor, used)),
     )

@@ -1,15 +1,20 @@
 """Small building blocks. `stack` gives a layer leading axes, for `lax.scan` to run over."""
 
 import functools
-from typing import TypeVar
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array
 
 HEADS = 4
 Tree = TypeVar("Tree")
+Result = TypeVar("Result")
+Parameters = ParamSpec("Parameters")
+_UNBLOCKED_ROWS = 640
 
 
 class Dense(nnx.Module):
@@ -50,6 +55,40 @@ def masked_mean(x: Array, mask: Array) -> Array:
     """The mean over the first axis of the entries that `mask` selects; zero where it selects none."""
     mask = jnp.expand_dims(mask, range(mask.ndim, x.ndim))
     return jnp.where(mask, x, 0).sum(0) / jnp.maximum(mask.sum(0), 1).astype(x.dtype)
+
+
+def exact_products(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Accelerators multiply float32 at a lower precision by default, which a factorisation does not survive."""
+
+    @functools.wraps(function)
+    def exact(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments, **keywords)
+
+    return exact
+
+
+def unfused(tree: Tree) -> Tree:
+    """Keeps XLA from folding a slice or a transposition into its users, which would then run much slower."""
+    return jax.lax.optimization_barrier(tree)
+
+
+def take(tree: Tree, rows: ArrayLike | slice) -> Tree:
+    return jax.tree.map(lambda field: field[rows], tree)
+
+
+def cast(tree: Tree, dtype: DTypeLike) -> Tree:
+    """Narrows the float64 arrays, and leaves the rest."""
+    return jax.tree.map(lambda field: field.astype(dtype) if field.dtype == jnp.float64 else field, tree)
+
+
+def by_blocks(function: Callable[[Tree], Result], rows: Tree, block: int = 128) -> Result:
+    """`function(rows)`, which treats each row apart. A CPU takes many rows in blocks, which stay in its cache."""
+    count = len(jax.tree.leaves(rows)[0])
+    if jax.default_backend() != "cpu" or count <= _UNBLOCKED_ROWS or count % block:
+        return function(rows)
+    results = jax.lax.map(function, jax.tree.map(lambda field: field.reshape(-1, block, *field.shape[1:]), rows))
+    return jax.tree.map(lambda field: field.reshape(count, *field.shape[2:]), results)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1,))

@@ -8,15 +8,16 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from tfmjax.model import directions
-from tfmjax.model.cells import RAMPS
+from tfmjax.model.cells import RAMPS, Cells, Columns
 from tfmjax.model.config import ModelConfig
-from tfmjax.model.context import Context
+from tfmjax.model.context import Context, Groups
 from tfmjax.model.covariance import LINEAR, PARTS, Metric, Points, Settings, metric, place
 from tfmjax.model.evidence import Evidence, weigh
-from tfmjax.model.layers import single
+from tfmjax.model.layers import exact_products, single, take
+from tfmjax.model.targets import Target
 
 _RATES = Settings(columns=0.75, projections=0.5, variances=0.9)  # type: ignore[arg-type]
 _FIRST_WEIGHTS = (
@@ -37,11 +38,25 @@ class Pilot(NamedTuple):
     record: Settings  # each setting's significance in the earlier rounds, the later of which weigh more
 
 
-class _State(NamedTuple):
+class Samples(NamedTuple):
+    """`cells` and `groups` have a leading axis for the rounds."""
+
+    cells: Cells
+    groups: Groups
+    used: Bool[Array, " rows"]
+    columns: Columns
+    target: Target
+
+
+class Progress(NamedTuple):
+    """What the sampled rounds have found."""
+
     settings: Settings
     record: Settings
     products: Float[Array, "2 columns columns"]
     projection: Float[Array, "columns directions"]
+    warp: Array
+    headroom: Array
 
 
 def log_ratio(fit: Array, complexity: Array, floor: float = 0.02) -> Array:
@@ -74,32 +89,43 @@ def advance(settings: Settings, evidence: Evidence) -> Settings:
     return bounded(jax.tree.map(lambda now, step, scale: now + step + scale, settings, steps, rescale))
 
 
-def run_rounds(context: Context, config: ModelConfig) -> Pilot:
-    """Early rounds each solve for another sample of the rows; the last solves for all."""
-    columns, leaders = context.columns, context.twins.leads.sum().astype(jnp.int32)
-    sample = jnp.arange(min(len(context.twins.leads), config.sample_rows), dtype=jnp.int32)
+def draw_samples(context: Context, config: ModelConfig) -> Samples:
+    """Successive runs of the leaders, whose order is random."""
+    leaders, size = context.twins.leads.sum().astype(jnp.int32), min(len(context.twins.leads), config.sample_rows)
+    rows = jnp.arange(config.sampled_rounds * size, dtype=jnp.int32).reshape(-1, size)
+    # Unlike the context, the samples have one shape for tables of any length, and share one compiled program.
+    columns = context.columns._replace(ordered=context.columns.ordered[:, :0])
+    return Samples(*take((context.cells, context.groups), rows % leaders), rows[0] < leaders, columns, context.target)
 
-    def solve(state: _State, rows: Array | slice, used: Array, may_warp: Array) -> Pilot:
-        cells, groups = jax.tree.map(lambda field: field[rows], (context.cells, context.groups))
+
+@exact_products
+def run_rounds(samples: Samples) -> Progress:
+    """One solve and one update for each sample."""
+    columns, used = samples.columns, samples.used
+
+    def one_round(state: Progress, sample: tuple[Cells, Groups, Array]) -> tuple[Progress, None]:
+        cells, groups, number = sample
         points, trial = place(cells, state.projection), metric(state.settings, columns)
-        evidence = weigh(points, groups, used, trial, columns, context.target, may_warp)
-        return Pilot(state.settings, trial, state.projection, points, evidence, state.record)
-
-    def sampled_round(state: _State, number: Array) -> tuple[_State, None]:
-        rows, used = (number * len(sample) + sample) % leaders, sample < leaders
         # An exact sum of skewed columns looks best warped until its weights have been found.
-        evidence = solve(state, rows, used, may_warp=number >= 2).evidence
-        cells = jax.tree.map(lambda field: field[rows], context.cells)
+        evidence = weigh(points, groups, used, trial, columns, samples.target, may_warp=number >= 2)
         products = directions.outer_products(evidence.slopes, cells, used, state.projection, columns)
         products = 0.3 * state.products + 0.7 * products
         news = jax.tree.map(significance, evidence.fit, evidence.complexity)
         record = jax.tree.map(lambda old, new: 0.6 * old + 0.4 * new, state.record, news)
-        return _State(
-            advance(state.settings, evidence), record, products, directions.project(products, cells, used)
+        projection = directions.project(products, cells, used)
+        return Progress(
+            advance(state.settings, evidence), record, products, projection, evidence.warp, evidence.headroom
         ), None
 
-    width, dtype, settings = len(columns.live), context.cells.bases.dtype, first_settings(columns.live)
+    width, dtype, settings = len(columns.live), samples.cells.bases.dtype, first_settings(columns.live)
     zeros = jnp.zeros((2, width, width), dtype), jnp.zeros((width, 2 * width), dtype)
-    state = _State(settings, jax.tree.map(jnp.zeros_like, settings), *zeros)
-    state, _ = jax.lax.scan(sampled_round, state, jnp.arange(config.sampled_rounds, dtype=jnp.int32))
-    return solve(state, slice(None), context.twins.leads, may_warp=jnp.array(True))
+    state = Progress(settings, jax.tree.map(jnp.zeros_like, settings), *zeros, jnp.int32(0), jnp.float32(0))
+    numbers = jnp.arange(len(samples.cells.bases), dtype=jnp.int32)
+    return jax.lax.scan(one_round, state, (samples.cells, samples.groups, numbers))[0]
+
+
+def run_pilot(context: Context, progress: Progress) -> Pilot:
+    points, trial = place(context.cells, progress.projection), metric(progress.settings, context.columns)
+    leads, may_warp = context.twins.leads, jnp.array(True)
+    evidence = weigh(points, context.groups, leads, trial, context.columns, context.target, may_warp)
+    return Pilot(progress.settings, trial, progress.projection, points, evidence, progress.record)

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
+from tfmjax.model.covariance import Distances
 from tfmjax.model.layers import HEADS, MLP, Dense, normalise, side_by_side, single
 
-MOMENTS = 3
+MOMENTS = 3  # the first values that a source offers: its error, the magnitude of that, and its warped target
 # Each head starts at its own mix of two biases: towards near rows, and towards rows with a like forecast.
 _NEAR = (3.0, 0.8, 2.0, 0.15)
 _ALIKE = (0.3, 3.0, 1.0, 8.0)
-_CPU_BLOCK = 64
 
 
 class Sources(NamedTuple):
@@ -22,23 +22,44 @@ class Sources(NamedTuple):
     valid: Bool[Array, " rows"]
     label: Int[Array, " rows"]
     score: Float[Array, " rows"]
-    values: Float[Array, "rows values"]  # the error, its magnitude and the warped target; then any others
     size: Array
 
 
 class Readers(NamedTuple):
     """The rows that attend."""
 
-    far: Float[Array, "2 queries rows"]
+    far: Distances
     score: Float[Array, " queries"]
     centre: Float[Array, " queries"]
-    hidden: Int[Array, " queries"]  # the label of the sources that each one may not see
 
 
-def remoteness(distances: Float[Array, "2 queries rows"], valid: Array) -> Array:
-    """Log distances, over each reader's mean: the bias falls off as a power, at whatever scale the rows lie."""
-    typical = (distances @ single(valid))[..., None] / single(valid.sum())
-    return jnp.log(distances / (typical + 1e-12) + 3e-4)
+class Offer(NamedTuple):
+    """What the context holds out to one layer."""
+
+    keys: Float[Array, "heads rows channels"]
+    values: Float[Array, "heads rows values"]  # learned channels, the sources' values, and ones
+
+
+def remoteness(distances: Distances, hidden: Int[Array, " queries"], sources: Sources) -> Distances:
+    """Log distances, over each reader's mean: the bias falls off as a power, at whatever scale the rows lie.
+
+    Padding, and the sources whose label is `hidden`, are out of all reach.
+    """
+    share = single(sources.valid) / single(sources.valid.sum())
+    visible = sources.valid[None] & (hidden[:, None] != sources.label[None])
+    smooth, rough = (jnp.log(d * (1 / (d @ share + 1e-12))[:, None] + 3e-4) for d in map(single, distances))
+    return jnp.where(visible, smooth, 1e12), jnp.where(visible, rough, 1e12)
+
+
+def _read(query: Array, reach: Array, readers: Readers, offer: Offer, sources: Sources) -> Array:
+    """Half the heads go by the smooth part's distance, and half by the rough part's."""
+    near, alike = jnp.split(reach.T[..., None], 2)
+    smooth = (jnp.arange(HEADS) < HEADS // 2)[:, None, None]
+    bias = jnp.where(smooth, near, 0) * readers.far[0][None] + jnp.where(smooth, 0, near) * readers.far[1][None]
+    apart = jnp.abs(readers.score[:, None] - sources.score[None])
+    logits = jnp.einsum("qhc,hrc->hqr", query, offer.keys) - bias - alike * apart[None]
+    read = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True))) @ offer.values
+    return (read[..., :-1] / read[..., -1:]).swapaxes(0, 1)
 
 
 class RowBlock(nnx.Module):
@@ -49,41 +70,17 @@ class RowBlock(nnx.Module):
         self.merge = Dense(width + MOMENTS * HEADS, width, rngs, gain=0.5, stack=stack)
         self.mlp = MLP(width, 4 * width, width, rngs, gain=0.3, stack=stack)
 
-    def offer(self, tokens: Array) -> Float[Array, "2 heads rows channels"]:
-        """Keys and values."""
-        return self.key_value(normalise(tokens)).reshape(len(tokens), 2, HEADS, -1).transpose(1, 2, 0, 3)
+    def offer(self, tokens: Array, values: Float[Array, "rows values"]) -> Offer:
+        keys, learned = self.key_value(normalise(tokens)).reshape(len(tokens), 2, HEADS, -1).transpose(1, 2, 0, 3)
+        shared = side_by_side(values, jnp.ones(len(tokens), jnp.float32))
+        return Offer(keys, jnp.concatenate([learned, jnp.broadcast_to(shared, (HEADS, *shared.shape))], axis=-1))
 
-    def _read(self, tokens: Array, readers: Readers, keys: Array, values: Array, sources: Sources) -> Array:
-        tokens = normalise(tokens)
-        query = self.query(tokens).reshape(len(tokens), HEADS, -1).swapaxes(0, 1) / keys.shape[-1] ** 0.5
-        reach = jnp.exp(jnp.clip(self.reach(tokens), -6, 3)) * jnp.array([_NEAR + _ALIKE], jnp.float32)
-        near, alike = jnp.split(reach.T[..., None], 2)
-        apart = jnp.abs(readers.score[:, None] - sources.score[None])
-        logits = jnp.einsum("hqc,hrc->hqr", query, keys) - near * jnp.repeat(readers.far, HEADS // 2, axis=0)
-        visible = sources.valid[None] & (readers.hidden[:, None] != sources.label[None])
-        logits = jnp.where(visible[None], logits - alike * apart[None], -1e30)
-        weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
-        read = jnp.einsum("hqr,hrc->qhc", weights, values)
-        return read[..., :-1] / read[..., -1:]
-
-    def __call__(self, tokens: Array, readers: Readers, offer: Array, sources: Sources) -> tuple[Array, Array]:
+    def __call__(self, tokens: Array, readers: Readers, offer: Offer, sources: Sources) -> tuple[Array, Array]:
         """New tokens, and each head's average of the sources' values."""
-        keys, channels = offer[0], offer.shape[-1]
-        shared = side_by_side(sources.values, jnp.ones_like(sources.score))
-        values = jnp.concatenate([offer[1], jnp.broadcast_to(shared, (HEADS, *shared.shape))], axis=-1)
-        blocks, rest = divmod(len(tokens), _CPU_BLOCK)
-        if jax.default_backend() == "cpu" and blocks > 4 and not rest:
-            # A block's logits stay in the processor's cache.
-            def read_block(start: Array) -> Array:
-                def cut(rows: Array, axis: int = 0) -> Array:
-                    return jax.lax.dynamic_slice_in_dim(rows, start, _CPU_BLOCK, axis)
-
-                block = Readers(cut(readers.far, 1), *map(cut, readers[1:]))
-                return self._read(cut(tokens), block, keys, values, sources)
-
-            read = jax.lax.map(read_block, _CPU_BLOCK * jnp.arange(blocks)).reshape(len(tokens), HEADS, -1)
-        else:
-            read = self._read(tokens, readers, keys, values, sources)
+        normal, channels = normalise(tokens), offer.keys.shape[-1]
+        query = self.query(normal).reshape(len(tokens), HEADS, -1) / channels**0.5
+        reach = jnp.exp(jnp.clip(self.reach(normal), -6, 3)) * jnp.array([_NEAR + _ALIKE], jnp.float32)
+        read = _read(query, reach, readers, offer, sources)
         error, magnitude, target = (read[..., channels + i] for i in range(MOMENTS))
         offset = jnp.arcsinh((target - readers.centre[:, None]) / (sources.size + 0.01))
         learned = read[..., :channels].reshape(len(tokens), -1)

@@ -11,17 +11,21 @@ from tfmjax.model import linalg
 from tfmjax.model.cells import Cells
 from tfmjax.model.context import Context
 from tfmjax.model.covariance import (
-    Guidance,
+    Distances,
     Metric,
-    Points,
     Settings,
+    Sites,
     covariance,
+    distances,
     least_noise,
+    locate,
     metric,
+    own_covariance,
     place,
+    prior_variance,
     with_noise,
 )
-from tfmjax.model.layers import clip_gradient, side_by_side, single
+from tfmjax.model.layers import by_blocks, clip_gradient, exact_products, side_by_side, single
 from tfmjax.model.rounds import Pilot
 
 # Variances and distances only inform the networks, and their gradients would cost more than they tell.
@@ -33,21 +37,20 @@ class Forecast(NamedTuple):
     means: Float[Array, "rows outputs"]  # the warped target, the plain one, its rank, messages, each knot's share
     variance: Float[Array, " rows"]
     surroundings: Float[Array, "rows surroundings"]
-    distances: Float[Array, "2 rows context"]
 
 
 class Solution(NamedTuple):
     """All that a query needs from the two solves."""
 
     projection: Array
-    points: Points
+    pilot_sites: Sites
     pilot_metric: Metric
     pilot_coefficients: Array
     residuals: guiding.Residuals
     overview: Array
     metric: Metric
-    guidance: Guidance
-    root_panels: tuple[Array, ...]
+    sites: Sites
+    root: linalg.Panels
     coefficients: Array
 
 
@@ -73,26 +76,35 @@ def solve(
     groups, leads, leader, evidence = context.groups, context.twins.leads, context.twins.leader, pilot.evidence
     warped, bases = groups.warped[:, evidence.warp], soften(context.cells)
     residuals = guiding.study(warped - evidence.left_out[:, 0], evidence.left_out, bases, leads)
-    around = guiding.surroundings(residuals, evidence.left_out, bases, evidence.distance, left_out=True)[leader]
+    pilot_sites = locate(pilot.points, pilot.metric)
+
+    def look_around(rows: tuple[Sites, Array, Array, Array]) -> Array:
+        sites, means, bases, own_row = rows
+        distance = single(jnp.add(*distances(sites, pilot_sites, pilot.metric)))
+        return guiding.surroundings(residuals, means, bases, distance, own_row)
+
+    rows = pilot_sites, evidence.left_out, bases, jnp.arange(len(leads), dtype=jnp.int32)
+    around = by_blocks(look_around, rows)[leader]
     overview = guide.overview(table_token, guiding.summarise(residuals, around, leads))
     guidance = guide(around, overview, residuals.size)
     amendments = guide.amend(around, overview, residuals, _outcome(context, warped))
 
     settings, (log_noise, shift, messages) = clip_gradient((settings, amendments), 1.0)
     final = metric(settings, context.columns)
-    kernel = covariance(pilot.points, None, final, (guidance, guidance))
+    sites = locate(pilot.points, final, guidance)
+    prior = prior_variance(sites, final)
     noise = jnp.exp(log_noise.astype(warped.dtype)) * (final.variances[2] + final.variances[3] / groups.weight)
-    matrix = with_noise(kernel, noise, leads)
+    matrix = with_noise(own_covariance(sites, final), noise + least_noise(prior), leads)
     root = linalg.inverse_root(frozen(matrix))
     wanted = [warped + shift, groups.warped[:, 0], groups.score, messages, groups.knot]
     outputs = jnp.where(leads[:, None], jnp.column_stack([output.astype(warped.dtype) for output in wanted]), 0)
     coefficients, leverage = linalg.differentiable_solve(matrix, root, outputs)
 
     means = outputs - coefficients / leverage[:, None]
-    variance = _with_noise(1 / leverage - noise - least_noise(kernel.prior), kernel.prior, final)
-    forecast = Forecast(means[leader], frozen(variance[leader]), around, frozen(single(jnp.stack(kernel.distances))))
-    pilot_parts = pilot.projection, pilot.points, pilot.metric, evidence.coefficients
-    final_parts = final, guidance, linalg.panels(root), coefficients
+    variance = _with_noise(1 / leverage - noise - least_noise(prior), prior, final)
+    forecast = Forecast(means[leader], frozen(variance[leader]), around)
+    pilot_parts = pilot.projection, pilot_sites, pilot.metric, evidence.coefficients
+    final_parts = final, sites, root, coefficients
     return Solution(*pilot_parts, residuals, overview, *final_parts), forecast
 
 
@@ -100,19 +112,17 @@ def _with_noise(latent: Array, prior: Array, metric: Metric) -> Array:
     return jnp.maximum(latent, 0) + least_noise(prior) + metric.variances[2] + metric.variances[3]
 
 
-def forecast(guide: guiding.Guide, solution: Solution, cells: Cells, leads: Array) -> Forecast:
-    points = place(cells, solution.projection)
-    pilot = covariance(points, solution.points, solution.pilot_metric)
-    parts = [part @ solution.pilot_coefficients[:, 0] for part in pilot.parts]
-    means = jnp.column_stack([pilot.total @ solution.pilot_coefficients, *parts])
-    distance = single(pilot.distances[0] + pilot.distances[1])
-    around = guiding.surroundings(solution.residuals, means, soften(cells), distance, left_out=False)
+@exact_products
+def forecast(guide: guiding.Guide, solution: Solution, cells: Cells, leads: Array) -> tuple[Forecast, Distances]:
+    """The forecast for each query, and its squared distances from the context's rows."""
+    points, coefficients = place(cells, solution.projection), solution.pilot_coefficients
+    pilot = covariance(locate(points, solution.pilot_metric), solution.pilot_sites, solution.pilot_metric)
+    means = jnp.column_stack([pilot.total @ coefficients, *(part @ coefficients[:, 0] for part in pilot.parts)])
+    around = guiding.surroundings(solution.residuals, means, soften(cells), single(jnp.add(*pilot.distances)))
 
-    guidance = guide(around, solution.overview, solution.residuals.size)
-    kernel = covariance(points, solution.points, solution.metric, (guidance, solution.guidance))
+    sites = locate(points, solution.metric, guide(around, solution.overview, solution.residuals.size))
+    kernel, prior = covariance(sites, solution.sites, solution.metric), prior_variance(sites, solution.metric)
     cross = jnp.where(leads[None], kernel.total, 0)
-    explained = sum(((cross[:, : len(panel)] @ panel) ** 2).sum(1) for panel in solution.root_panels)
-    variance = _with_noise(kernel.prior - explained, kernel.prior, solution.metric)
-    return Forecast(
-        cross @ solution.coefficients, frozen(variance), around, frozen(single(jnp.stack(kernel.distances)))
-    )
+    explained = sum((block**2).sum(1) for block in linalg.whiten(solution.root, cross))
+    variance = _with_noise(prior - explained, prior, solution.metric)
+    return Forecast(cross @ solution.coefficients, frozen(variance), around), frozen(kernel.distances)

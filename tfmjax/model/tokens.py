@@ -10,11 +10,12 @@ from jaxtyping import Array, Float
 from tfmjax.model.cells import BASES
 from tfmjax.model.context import Context
 from tfmjax.model.guide import SURROUNDINGS
-from tfmjax.model.layers import MLP, Dense, masked_mean, side_by_side, single
+from tfmjax.model.layers import MLP, Dense, masked_mean, side_by_side, single, take
 from tfmjax.model.solver import FIRST_KNOT, Forecast
 from tfmjax.model.targets import Warp
 
 _CELL_WIDTH = 32
+_FLATTERY = 0.01  # Left-out errors read low by about this share, since the kernel was steered on the same rows.
 
 
 class Scale(NamedTuple):
@@ -24,6 +25,7 @@ class Scale(NamedTuple):
     size: Array
     log_variance: Array
     row_noise: Array
+    trust: Array  # the share of a second opinion that leaves the least error
 
 
 class Company(NamedTuple):
@@ -49,13 +51,25 @@ def _error(context: Context, mean: Array, warp: Array) -> Array:
     return warped - jnp.clip(mean, *jnp.where(jnp.isinf(context.target.limits), context.target.limits, ends))
 
 
+def heed(forecast: Forecast, opinion: Float[Array, " rows"], warp: Warp, trust: Array) -> Forecast:
+    """Moves the means of the warped and the plain target towards a second opinion, where there is one."""
+    moves = jnp.column_stack([warp.apply(opinion), opinion]) - forecast.means[:, :2]
+    return forecast._replace(means=forecast.means.at[:, :2].add(trust * jnp.where(jnp.isfinite(moves), moves, 0)))
+
+
 def measure(context: Context, forecast: Forecast, warp: Array, row_noise: Array) -> Scale:
-    valid = context.outcomes.valid
-    size = masked_mean(jnp.abs(_error(context, forecast.means[:, 0], warp)), valid) + 1e-6
+    valid, chosen = context.outcomes.valid, take(context.target.warps, warp)
+
+    def mean_error(trust: Array) -> Array:
+        means = heed(forecast, context.opinion, chosen, trust).means
+        return masked_mean(jnp.abs(_error(context, means[:, 0], warp)), valid)
+
+    trusts = jnp.linspace(0, 1, 11, dtype=forecast.means.dtype)
+    trust = trusts[(jax.vmap(mean_error)(trusts) * (1 - _FLATTERY * trusts)).argmin()]
+    size = mean_error(trust) + 1e-6
     # Steering can explain a handful of rows almost exactly, and their leave-one-out errors then mean little.
     size += 2 * jnp.exp(-valid.sum().astype(size.dtype) / 6)
-    chosen = jax.tree.map(lambda field: field[warp], context.target.warps)
-    return Scale(chosen, size, masked_mean(jnp.log(forecast.variance), valid), jax.lax.stop_gradient(row_noise))
+    return Scale(chosen, size, masked_mean(jnp.log(forecast.variance), valid), jax.lax.stop_gradient(row_noise), trust)
 
 
 def whole_groups(context: Context, warp: Array) -> Company:
@@ -64,7 +78,7 @@ def whole_groups(context: Context, warp: Array) -> Company:
 
 
 def other_twins(context: Context, warp: Array) -> Company:
-    group = jax.tree.map(lambda field: field[context.twins.leader], whole_groups(context, warp))
+    group = take(whole_groups(context, warp), context.twins.leader)
     own, miss = context.outcomes.weight, context.outcomes.warped[:, warp] - group.mean
     weight = jnp.where(context.groups.count[context.twins.leader] > 1, group.weight - own, 0)
     share = own / jnp.maximum(weight, 1e-9)

@@ -41,7 +41,7 @@ def group(codes: Int[Array, "rows columns"], target_codes: Array, valid: Array, 
     salt = jnp.where(valid[:, None], pairs, 0).sum(0, dtype=jnp.uint32)
     prints = jnp.where(valid[:, None], _fingerprints(codes, salt, live), jnp.uint32(_LAST))
     place = jnp.arange(len(codes), dtype=jnp.int32)
-    by_hash = jnp.lexsort((prints[:, 1], prints[:, 0]))
+    by_hash = jnp.lexsort((target_codes, prints[:, 1], prints[:, 0]))
     prints = prints[by_hash]
     leads = valid[by_hash] & ((place == 0) | (prints != jnp.roll(prints, 1, axis=0)).any(1))
     leader = jnp.cumsum(leads.astype(jnp.int32)) - 1

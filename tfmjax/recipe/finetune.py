@@ -12,11 +12,11 @@ from jaxtyping import Array
 from tfmjax.inference.context import ReadContext, solver_precision
 from tfmjax.inference.shapes import EXACT_ROWS
 from tfmjax.model.head import Head, Reading
+from tfmjax.model.layers import take
 from tfmjax.model.targets import Knots
 from tfmjax.model.tokens import Scale
 from tfmjax.recipe.settings import RecipeSettings
 from tfmjax.scores import crps
-from tfmjax.table import pad
 
 CHECKS = 6
 JUDGES = 256
@@ -32,9 +32,8 @@ class Examples(NamedTuple):
 
 
 def examples(context: ReadContext, x: np.ndarray, y: np.ndarray, size: int, *, strangers: bool) -> Examples:
-    blocks = [jax.tree.map(lambda a, n=n: np.asarray(a)[:n], r) for n, r in context.readings(x, strangers=strangers)]
-    reading = jax.tree.map(lambda *parts: np.concatenate(parts)[np.arange(size) % len(y)], *blocks)
-    standardised = pad(((y - context.centre) / context.scale).astype(np.float32), (size,), 0)
+    reading = take(context.readings(x, strangers=strangers), np.arange(size) % len(y))
+    standardised = np.nan_to_num(context.frame.targets(y, size)).astype(np.float32)
     return Examples(reading, jnp.asarray(standardised), jnp.asarray(len(y), jnp.int32))
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tfmjax.inference import TrainingRows
+from tfmjax.inference.rows import copy_labels
 from tfmjax.inference.units import Units
 from tfmjax.recipe.gain import Gain
 from tfmjax.recipe.settings import RecipeSettings
-from tfmjax.recipe.split import copy_labels
 from tfmjax.scores import LEVELS, crps
 
 _RADII = (0.01, 0.03, 0.1)  # as shares of the distance between two random rows

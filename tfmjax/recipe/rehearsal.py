@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tfmjax.inference import TrainingRows, fit_predictor
+from tfmjax.inference import TrainingRows, fit_predictor, shapes
 from tfmjax.model import Model
 from tfmjax.model.head import Head
 from tfmjax.recipe.corrections import OFF, HeldOut
@@ -33,13 +33,16 @@ def rehearse(
     from tfmjax.recipe.finetune import CHECKS, JUDGES, finetune
 
     parts, best, kept_head, report = [], 0, None, dict[str, Any](OFF)
+    whole = len(rows) <= shapes.EXACT_ROWS
+    if settings.finetune_steps and not whole:
+        report["skipped"] = "the table is read in regions, which one head would not suit alike"
     for number, (train, held) in enumerate(folds):
         training = rows.take(train)
         predictor, head = fit_predictor(model, training, seed=settings.random_state), None
-        if settings.finetune_steps and predictor.views and (number == 0 or best):
+        if settings.finetune_steps and whole and predictor.views and (number == 0 or best):
             judges = np.random.default_rng(settings.random_state).permutation(held)[: min(len(held) // 2, JUDGES)]
-            portions = (predictor.rows.x, predictor.rows.y), (predictor.extend(rows.x[judges]), rows.y[judges])
-            heads, scores = finetune(predictor.views[0], *portions, settings)
+            portions = (predictor.rows.x, predictor.rows.y), (predictor.screened(rows.x[judges]), rows.y[judges])
+            heads, scores = finetune(predictor.contexts[0], *portions, settings)
             if number == 0:
                 best = int(np.nan_to_num(scores.mean(axis=1), nan=np.inf).argmin())
                 gain = Gain.between(scores[0], scores[best])
@@ -51,5 +54,6 @@ def rehearse(
             head = heads[best]
         quantiles = predictor.predict(rows.x[held], head).quantiles
         parts.append(HeldOut(quantiles, rows.y[held], NeighbourIndex(training).nearest(rows.x[held])))
+        del predictor  # Its regions would otherwise stay in memory beside the next fold's.
         tick()
     return Rehearsal(jax.tree.map(lambda *fields: np.concatenate(fields), *parts), kept_head, report)

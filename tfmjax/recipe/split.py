@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tfmjax.inference.rows import copy_labels
 from tfmjax.recipe.settings import RecipeSettings
 
 LEAST_ROWS = 40
@@ -14,13 +15,6 @@ _FEW_GROUPS = 100
 _LEAST_PART = 5
 
 Fold = tuple[np.ndarray, np.ndarray]
-
-
-def copy_labels(x: np.ndarray) -> np.ndarray:
-    """A label that rows share exactly when their features are equal."""
-    # Adding zero turns -0.0 into 0.0, and infinity counts as missing: equal rows then have equal bytes.
-    plain = np.ascontiguousarray(np.column_stack([np.where(np.isfinite(x), x + 0.0, np.inf), np.zeros(len(x))]))
-    return np.unique(plain.view(f"V{plain.shape[1] * 8}")[:, 0], return_inverse=True)[1]
 
 
 def _slices(labels: np.ndarray, order: np.ndarray, size: float) -> np.ndarray:

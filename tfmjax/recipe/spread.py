@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tfmjax.inference.predictor import widen
 from tfmjax.recipe.gain import Gain
 from tfmjax.recipe.recentre import MEDIAN
 from tfmjax.recipe.settings import RecipeSettings
@@ -16,8 +17,7 @@ _STEP = 0.025  # between the logs of neighbouring candidates
 
 def rescale(quantiles: np.ndarray, spread: float, pinned: np.ndarray) -> np.ndarray:
     """Pinned quantiles, those on atoms, stay where they are, and no other passes them."""
-    median = quantiles[:, MEDIAN, None]
-    scaled = median + spread * (quantiles - median)
+    scaled = widen(quantiles, spread)
     if not pinned.any():
         return scaled
     floor = np.maximum.accumulate(np.where(pinned, quantiles, -np.inf), axis=1)
