@@ -5,12 +5,14 @@ A checkpoint is a folder with the items `params` (a nested dict of arrays) and `
 sharding, so a checkpoint reads the same on any number and kind of devices.
 """
 
+import contextlib
 import dataclasses
 import hashlib
 import json
 import os
 import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -46,13 +48,19 @@ def save_model(path: Location, model: Model, *, overwrite: bool = False) -> None
         raise FileExistsError(f"{folder} holds files that are no part of a saved model; choose another folder.")
     if held and not overwrite:
         raise FileExistsError(f"{folder} already holds a model; pass overwrite=True to replace it.")
-    folder.mkdir(parents=True, exist_ok=True)
-    # Orbax's own overwrite deletes first, so a failed save would lose the old model.
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        items = model_items(dataclasses.asdict(model.config), params_of(model))
-        with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
-            checkpointer.save(Path(scratch, "new"), ocp.args.Composite(**items))
-        folder.rename(Path(scratch, "old"))
+    items = model_items(dataclasses.asdict(model.config), params_of(model))
+    with replacing_folder(folder) as new, ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
+        checkpointer.save(new, ocp.args.Composite(**items))
+
+
+@contextlib.contextmanager
+def replacing_folder(folder: Path) -> Iterator[Path]:
+    """A path to write, which takes the place of `folder` once it is whole. Orbax's own overwrite deletes first."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
+        yield Path(scratch, "new")
+        if folder.exists():
+            folder.rename(Path(scratch, "old"))
         Path(scratch, "new").rename(folder)
 
 
@@ -127,9 +135,16 @@ def params_of(model: nnx.Module) -> Params:
     return traverse_util.unflatten_dict({tuple(map(str, path)): array for path, array in flat.items()})
 
 
+class _Blanks(nnx.Rngs):
+    """Stands in for random weights, whose tracing would take a tenth of a new process's time."""
+
+    def normal(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:  # type: ignore[override]
+        return np.zeros(shape, dtype)
+
+
 def build_model(config: ModelConfig, params: Params) -> Model:
     """A model around `params`. No initialiser is compiled or run."""
-    model = nnx.eval_shape(lambda: Model(config, rngs=nnx.Rngs(0)))
+    model = nnx.eval_shape(lambda: Model(config, rngs=_Blanks()))
     wanted, found = ({name: a.shape for name, a in _by_name(tree).items()} for tree in (params_of(model), params))
     if wanted != found:
         name = min(name for name in wanted | found if wanted.get(name) != found.get(name))

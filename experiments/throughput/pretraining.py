@@ -19,13 +19,14 @@ _STEPS = 10
 def ours(size: str, rows: int, queries: int, columns: int, tables: int) -> Timing:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # As the pretrain command does, before SciPy loads.
     from tfmjax.training import schedule
-    from tfmjax.training.devices import Devices
+    from tfmjax.training.devices import Devices, share_cores
     from tfmjax.training.learner import transformer
     from tfmjax.training.programs import Programs
     from tfmjax.training.settings import BatchShape, TrainSettings
 
     batch = BatchShape.parse(f"{rows}x{queries}x{columns}x{tables}")
     settings = TrainSettings(size=size, shapes=(batch,), steps=10_000)
+    share_cores(settings.shapes)
 
     def states() -> Iterator[Any]:
         programs = Programs(settings, transformer(settings, None), Devices(), resuming=False)

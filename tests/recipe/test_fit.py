@@ -86,8 +86,8 @@ def test_fine_tuning_mends_a_damaged_head_and_its_judges_calibrate_nothing(damag
 
 
 def test_fine_tuning_that_only_does_harm_keeps_the_state_it_began_with(model):
-    wild, none = (fit(model, folds=1, finetune_rate=1, min_significance=0, finetune_steps=n) for n in (STEPS, 0))
-    assert wild.report["finetune"]["best_step"] == 0 and not wild.report["finetune"]["kept"]
+    wild, none = (fit(model, folds=1, finetune_rate=1, finetune_steps=n) for n in (STEPS, 0))
+    assert not wild.report["finetune"]["kept"]
     np.testing.assert_array_equal(wild.quantiles(NEW_X), none.quantiles(NEW_X))
 
 

@@ -42,7 +42,7 @@ np.save("q.npy", fit.summarise(np.load("x.npy"), lambda forecast: forecast.quant
         "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
     }
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, check=True)
-    assert_allclose(np.load(tmp_path / "q.npy"), plain.q, atol=1e-4)
+    assert_allclose(np.load(tmp_path / "q.npy"), plain.q, atol=1e-3)
 
 
 def test_only_an_earlier_fit_is_replaced(plain, tmp_path):

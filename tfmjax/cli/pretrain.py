@@ -60,8 +60,11 @@ def main(argv: Sequence[str]) -> None:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         launch.join_hosts()
         # Imported late: --help stays quick, and nothing may touch a device before the hosts have met.
+        from tfmjax.training.devices import share_cores
         from tfmjax.training.loop import pretrain
 
+        if not (launch.distributed or launch.coordinator):
+            share_cores(settings.shapes)
         try:
             pretrain(settings, run)
         except KeyboardInterrupt:

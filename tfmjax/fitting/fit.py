@@ -18,7 +18,7 @@ from tfmjax.recipe import Forecaster, RecipeSettings
 from tfmjax.recipe.gain import Gain
 from tfmjax.tables import TableEncoder, frames
 
-_BLOCK = 1280
+_BLOCK = 3200
 _MOST_TRIAL_ROWS = 2000
 
 

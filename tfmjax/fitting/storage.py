@@ -3,14 +3,12 @@
 import dataclasses
 import json
 import os
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import orbax.checkpoint as ocp
 
-from tfmjax.checkpoint import Location, absolute, read_arrays
+from tfmjax.checkpoint import Location, absolute, read_arrays, replacing_folder
 from tfmjax.fitting.fit import TableFit
 from tfmjax.fitting.settings import TableSettings
 from tfmjax.recipe import Forecaster, RecipeSettings
@@ -43,17 +41,11 @@ def save_fit(path: Location, fit: TableFit) -> None:
     }
     arrays["encoder"], metadata["encoder"] = fit.encoder.to_tree()
     arrays["forecaster"], metadata["forecaster"] = fit.forecaster.to_tree()
-    folder = absolute(path)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
-        new = Path(scratch, "new")
+    with replacing_folder(absolute(path)) as new:
         new.mkdir()
         (new / _METADATA).write_text(json.dumps(metadata, default=_plain), encoding="utf-8")
         with ocp.PyTreeCheckpointer() as checkpointer:
             checkpointer.save(new / _ARRAYS, {name: tree for name, tree in arrays.items() if tree})
-        if folder.exists():
-            folder.rename(Path(scratch, "old"))
-        new.rename(folder)
 
 
 def load_fit(path: Location) -> TableFit:

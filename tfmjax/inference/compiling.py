@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import jax
 
+from tfmjax.inference.traces import traced_once
+
 Result = TypeVar("Result")
 
 
@@ -14,7 +16,9 @@ def program(function: Callable[..., Result], *, busy: bool = False, **options: A
 
     A `busy` program runs so often that it is worth twice the compilation to make it a sixth faster.
     """
-    jitted = functools.cache(lambda: jax.jit(function, compiler_options=compiler_options(busy=busy), **options))
+    jitted = functools.cache(
+        lambda: jax.jit(traced_once(function), compiler_options=compiler_options(busy=busy), **options)
+    )
     return lambda *arguments, **keywords: jitted()(*arguments, **keywords)
 
 

@@ -117,10 +117,10 @@ class ReadContext:
 
 
 def steer(
-    config: ModelConfig, rows: TrainingRows, frame: Frame, opinion: np.ndarray | None = None
+    config: ModelConfig, rows: TrainingRows, frame: Frame, opinion: np.ndarray | None = None, room: int = 0
 ) -> tuple[Context, Progress | None]:
     """The context, and its sampled rounds: in float32, unless they find less noise than float32 can solve for."""
-    size = shapes.padded_rows(len(rows))
+    size = shapes.padded_rows(max(len(rows), room))
     x = frame.features(rows.x, size)
     categorical, weight = pad(rows.categorical, x.shape[1:], False), pad(rows.weight / rows.weight.mean(), (size,))
     y, opinion = frame.targets(rows.y, size), frame.targets(opinion, size)
@@ -135,10 +135,12 @@ def steer(
     return context, progress
 
 
-def read_context(model: Model, rows: TrainingRows, view: int = 0, opinion: np.ndarray | None = None) -> ReadContext:
+def read_context(
+    model: Model, rows: TrainingRows, view: int = 0, opinion: np.ndarray | None = None, room: int = 0
+) -> ReadContext:
     """`opinion` is another model's mean for each row, made without that row. Queries then need theirs."""
     frame = Frame.of(rows, view)
-    context, progress = steer(model.config, rows, frame, opinion)
+    context, progress = steer(model.config, rows, frame, opinion, room)
     with solver_precision():
         memory = _absorb(model, context, progress)
     # Otherwise a fit would return at once, and leave its time and its errors to the first forecast.

@@ -74,13 +74,17 @@ class Predictor:
         return self.support.settle(quantiles, bounds, self._tolerance)
 
 
-def fit_predictor(model: Model, rows: TrainingRows, *, views: int = 1, seed: int = 0) -> Predictor:
-    """`seed` matters only past `EXACT_ROWS`, where it decides how the table is cut into regions."""
+def fit_predictor(model: Model, rows: TrainingRows, *, views: int = 1, seed: int = 0, room: int = 0) -> Predictor:
+    """`seed` decides how a table past `EXACT_ROWS` is cut into regions.
+
+    A table is read as one of `room` rows would be, if that is more, so that the two share their compiled programs.
+    """
     support = Support.of(rows)
     if rows.y.min() == rows.y.max():
         return Predictor(rows, (), support)
     if screen := choose_screen(rows):
         rows = screen.reduce(rows)
-    if len(rows) > shapes.EXACT_ROWS:
+    if max(len(rows), room) > shapes.EXACT_ROWS:
         return Predictor(rows, read_regions(model, rows, views, seed), support, screen)
-    return Predictor(rows, concurrently(lambda view: read_context(model, rows, view), range(views)), support, screen)
+    contexts = concurrently(lambda view: read_context(model, rows, view, room=room), range(views))
+    return Predictor(rows, contexts, support, screen)

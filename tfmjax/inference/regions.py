@@ -37,9 +37,12 @@ class Regions:
     def quantiles(self, x: np.ndarray, head: Head | None = None) -> tuple[np.ndarray, np.ndarray]:
         quantiles, has_twins = np.empty((len(x), len(LEVELS))), np.empty(len(x), bool)
         cells, opinion = route(self.tree, self.survey.places(x)), self.survey.mean(x)
-        for cell in np.unique(cells):
+
+        def answer(cell: int) -> None:
             rows = cells == cell
             quantiles[rows], has_twins[rows] = self.contexts[cell].quantiles(x[rows], opinion[rows], head)
+
+        concurrently(answer, np.unique(cells).tolist())
         return quantiles, has_twins
 
 
@@ -52,7 +55,7 @@ def read_regions(model: Model, rows: TrainingRows, views: int, seed: int) -> tup
     cells = min(math.ceil(len(rows) / (_OWN_SHARE * shapes.REGION_ROWS)), most)
 
     def read_view(view: int) -> Regions:
-        tree, members = partition(places, cells, shapes.REGION_ROWS, random)
+        tree, members = partition(places, cells, min(len(rows), shapes.REGION_ROWS), random)
         return Regions(
             survey, tree, concurrently(lambda own: read_context(model, rows.take(own), view, opinion[own]), members)
         )

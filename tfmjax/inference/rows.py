@@ -28,7 +28,7 @@ class TrainingRows:
     def __len__(self) -> int:
         return len(self.y)
 
-    def take(self, index: np.ndarray) -> Self:
+    def take(self, index: np.ndarray | slice) -> Self:
         return dataclasses.replace(self, x=self.x[index], y=self.y[index], weight=self.weight[index])
 
 

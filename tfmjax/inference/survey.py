@@ -133,7 +133,7 @@ class Survey:
 
 def fit_survey(config: ModelConfig, rows: TrainingRows) -> tuple[Survey, np.ndarray]:
     """The survey of rows in random order, and its mean for each of them with that row and its twins left out."""
-    sample = rows.take(np.arange(shapes.REGION_ROWS))
+    sample = rows.take(slice(shapes.REGION_ROWS))
     frame = Frame.of(sample, view=0)
     context, progress = steer(config, sample, frame)
     if progress is None:

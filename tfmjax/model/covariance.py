@@ -122,6 +122,13 @@ def distances(left: Sites, right: Sites, metric: Metric) -> Distances:
     return _distances(left, right, _products(left, right, metric, 2, same=False))
 
 
+def summed_distances(sites: Sites, metric: Metric) -> Float[Array, "rows rows"]:
+    """The sum of the two `distances` among a set of rows, in one product. Rounding may leave it just below zero."""
+    weights, lengths = _weights(metric, sites)[:LINEAR].sum(0), sites.lengths[:, :LINEAR].sum(1)
+    left = jnp.column_stack([-2 * weights[None] * sites.coordinates, lengths, jnp.ones_like(lengths)])
+    return left @ jnp.column_stack([sites.coordinates, jnp.ones_like(lengths), lengths]).T
+
+
 def covariance(left: Sites, right: Sites, metric: Metric, same: Array | bool = False) -> Covariance:
     """`same` marks the pairs that are one row, and so share their private coordinates too."""
     products = _products(left, right, metric, PARTS, same)

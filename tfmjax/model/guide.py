@@ -67,15 +67,13 @@ def study(residual: Array, means: Array, bases: Array, leads: Array) -> Residual
     return residuals._replace(trust=slope * trust)
 
 
-def surroundings(
-    residuals: Residuals, means: Array, bases: Array, distance: Array, own_row: Array | None = None
-) -> Array:
-    """What the pilot says about each row, from the other rows' targets alone. Context rows give their `own_row`."""
+def surroundings(residuals: Residuals, means: Array, bases: Array, distance: Array, *, left_out: bool) -> Array:
+    """What the pilot says about each row, from the other rows' targets alone."""
     bins, others = _bins(means), residuals.values[None, :, 0]
     alike, own = bins @ residuals.bins, jnp.zeros(len(means), jnp.float32)
-    if own_row is not None:
-        alike, own = alike - (bins**2).sum(1, keepdims=True) * residuals.values[own_row], residuals.excess[own_row]
-        others = jnp.where(own_row[:, None] == jnp.arange(others.shape[1], dtype=own_row.dtype)[None], 0, others)
+    if left_out:
+        alike, own = alike - (bins**2).sum(1, keepdims=True) * residuals.values, residuals.excess
+        others = jnp.where(jnp.eye(len(means), dtype=bool), 0, others)
     count = jnp.maximum(others.sum(1, keepdims=True), 1)
     nearness = others / (distance / ((distance * others).sum(1, keepdims=True) / count + 1e-12) + 1e-3)
     views = [alike + jnp.array([[2, 0, 2]], jnp.float32)]

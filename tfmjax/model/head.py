@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float
 from scipy.special import ndtri
 
 from tfmjax.model.layers import HEADS, MLP, Dense, normalise, single
+from tfmjax.model.ramps import sum_of_ramps
 from tfmjax.model.targets import Knots
 from tfmjax.model.tokens import Scale
 from tfmjax.scores import LEVELS
@@ -45,8 +46,7 @@ def _knot_quantiles(probability: Float[Array, "queries knots"], knots: Knots) ->
     # A ramp spans at least two levels, so that its place has a gradient.
     margin = probability * (1 - knots.atom[None]) / 2 + 1e-3
     start, steepness = below - margin[:, :-1], 1 / (margin[:, :-1] + margin[:, 1:])
-    risen = jnp.clip((jnp.asarray(LEVELS, jnp.float32)[None, None] - start[..., None]) * steepness[..., None], 0, 1)
-    return single(knots.values[0]) + (risen * single(jnp.diff(knots.values))[None, :, None]).sum(1)
+    return single(knots.values[0]) + sum_of_ramps(start, steepness, single(jnp.diff(knots.values)))
 
 
 class Head(nnx.Module):

@@ -14,12 +14,11 @@ HEADS = 4
 Tree = TypeVar("Tree")
 Result = TypeVar("Result")
 Parameters = ParamSpec("Parameters")
-_UNBLOCKED_ROWS = 640
 
 
 class Dense(nnx.Module):
     def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, *, gain: float = 1.0, stack: tuple[int, ...] = ()):
-        self.kernel = nnx.Param(gain / inputs**0.5 * jax.random.normal(rngs(), (*stack, inputs, outputs), jnp.float32))
+        self.kernel = nnx.Param(gain / inputs**0.5 * rngs.normal((*stack, inputs, outputs), jnp.float32))
         self.bias = nnx.Param(jnp.zeros((*stack, outputs), jnp.float32))
 
     def __call__(self, x: Array) -> Array:
@@ -80,15 +79,6 @@ def take(tree: Tree, rows: ArrayLike | slice) -> Tree:
 def cast(tree: Tree, dtype: DTypeLike) -> Tree:
     """Narrows the float64 arrays, and leaves the rest."""
     return jax.tree.map(lambda field: field.astype(dtype) if field.dtype == jnp.float64 else field, tree)
-
-
-def by_blocks(function: Callable[[Tree], Result], rows: Tree, block: int = 128) -> Result:
-    """`function(rows)`, which treats each row apart. A CPU takes many rows in blocks, which stay in its cache."""
-    count = len(jax.tree.leaves(rows)[0])
-    if jax.default_backend() != "cpu" or count <= _UNBLOCKED_ROWS or count % block:
-        return function(rows)
-    results = jax.lax.map(function, jax.tree.map(lambda field: field.reshape(-1, block, *field.shape[1:]), rows))
-    return jax.tree.map(lambda field: field.reshape(count, *field.shape[2:]), results)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1,))

@@ -16,16 +16,16 @@ from tfmjax.model.covariance import (
     Settings,
     Sites,
     covariance,
-    distances,
     least_noise,
     locate,
     metric,
     own_covariance,
     place,
     prior_variance,
+    summed_distances,
     with_noise,
 )
-from tfmjax.model.layers import by_blocks, clip_gradient, exact_products, side_by_side, single
+from tfmjax.model.layers import clip_gradient, exact_products, side_by_side, single
 from tfmjax.model.rounds import Pilot
 
 # Variances and distances only inform the networks, and their gradients would cost more than they tell.
@@ -77,14 +77,8 @@ def solve(
     warped, bases = groups.warped[:, evidence.warp], soften(context.cells)
     residuals = guiding.study(warped - evidence.left_out[:, 0], evidence.left_out, bases, leads)
     pilot_sites = locate(pilot.points, pilot.metric)
-
-    def look_around(rows: tuple[Sites, Array, Array, Array]) -> Array:
-        sites, means, bases, own_row = rows
-        distance = single(jnp.add(*distances(sites, pilot_sites, pilot.metric)))
-        return guiding.surroundings(residuals, means, bases, distance, own_row)
-
-    rows = pilot_sites, evidence.left_out, bases, jnp.arange(len(leads), dtype=jnp.int32)
-    around = by_blocks(look_around, rows)[leader]
+    distance = single(summed_distances(pilot_sites, pilot.metric))
+    around = guiding.surroundings(residuals, evidence.left_out, bases, distance, left_out=True)[leader]
     overview = guide.overview(table_token, guiding.summarise(residuals, around, leads))
     guidance = guide(around, overview, residuals.size)
     amendments = guide.amend(around, overview, residuals, _outcome(context, warped))
@@ -118,7 +112,9 @@ def forecast(guide: guiding.Guide, solution: Solution, cells: Cells, leads: Arra
     points, coefficients = place(cells, solution.projection), solution.pilot_coefficients
     pilot = covariance(locate(points, solution.pilot_metric), solution.pilot_sites, solution.pilot_metric)
     means = jnp.column_stack([pilot.total @ coefficients, *(part @ coefficients[:, 0] for part in pilot.parts)])
-    around = guiding.surroundings(solution.residuals, means, soften(cells), single(jnp.add(*pilot.distances)))
+    around = guiding.surroundings(
+        solution.residuals, means, soften(cells), single(jnp.add(*pilot.distances)), left_out=False
+    )
 
     sites = locate(points, solution.metric, guide(around, solution.overview, solution.residuals.size))
     kernel, prior = covariance(sites, solution.sites, solution.metric), prior_variance(sites, solution.metric)

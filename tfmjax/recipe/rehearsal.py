@@ -38,7 +38,7 @@ def rehearse(
         report["skipped"] = "the table is read in regions, which one head would not suit alike"
     for number, (train, held) in enumerate(folds):
         training = rows.take(train)
-        predictor, head = fit_predictor(model, training, seed=settings.random_state), None
+        predictor, head = fit_predictor(model, training, seed=settings.random_state, room=len(rows)), None
         if settings.finetune_steps and whole and predictor.views and (number == 0 or best):
             judges = np.random.default_rng(settings.random_state).permutation(held)[: min(len(held) // 2, JUDGES)]
             portions = (predictor.rows.x, predictor.rows.y), (predictor.screened(rows.x[judges]), rows.y[judges])

@@ -41,7 +41,7 @@ class RecipeSettings:
         scale_gate: The target's standard deviation above which the spread search ignores CRLS. Unset, it never does.
         recalibrate: Whether the levels may be recalibrated on the held-out rows.
         min_significance: How many standard errors a step must gain on held-out rows to be kept.
-        random_state: Picks the held-out rows, the batches of fine-tuning, and a large table's context.
+        random_state: Picks the held-out rows, the batches of fine-tuning, and a large table's regions.
     """
 
     recipe: bool = True

@@ -1,5 +1,9 @@
 """How batches and weights lie on the devices: tables are split over all of them, and weights are replicated."""
 
+import contextlib
+import math
+import os
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -9,6 +13,18 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from tfmjax.table import Table
 from tfmjax.training.settings import BatchShape
 from tfmjax.training.step import AXIS
+
+
+def share_cores(shapes: Iterable[BatchShape]) -> None:
+    """Splits the CPU into as many devices as divide every batch: cores work better on a table each than on one.
+
+    It does nothing if the user chose a number of CPU devices, or if JAX has started.
+    """
+    counts = [batch.tables for batch in shapes]
+    if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+        common, cores = math.gcd(*counts), os.cpu_count() or 1
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", max(n for n in range(1, cores + 1) if common % n == 0))
 
 
 class Devices:

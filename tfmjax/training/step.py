@@ -61,11 +61,19 @@ def gradient(
 ) -> Gradient:
     """`counted` is false for the tables that only pad the batch to a multiple of the device count."""
 
-    def total(weights: Vector) -> Float[Array, ""]:
-        return jnp.where(counted, losses(layout.unflatten(weights), tables), 0).sum(dtype=jnp.float32)
+    def of(tables: Table, counted: Array) -> Gradient:
+        def total(weights: Vector) -> Float[Array, ""]:
+            return jnp.where(counted, losses(layout.unflatten(weights), tables), 0).sum(dtype=jnp.float32)
 
-    loss, slopes = jax.value_and_grad(total)(weights)
-    return jax.lax.psum(Gradient(loss, slopes, counted.sum(dtype=jnp.float32)), AXIS)
+        return Gradient(*jax.value_and_grad(total)(weights), counted.sum(dtype=jnp.float32))
+
+    if jax.default_backend() != "cpu":
+        return jax.lax.psum(of(tables, counted), AXIS)
+    # One table at a time stays in a CPU's cache. Batched LAPACK calls from two CPU devices can also deadlock.
+    singly = jax.tree.map(lambda field: field[:, None], (tables, counted))
+    zero = Gradient(jnp.float32(0), jnp.zeros_like(weights), jnp.float32(0))
+    summed, _ = jax.lax.scan(lambda summed, one: (optax.tree.add(summed, of(*one)), None), zero, singly)
+    return jax.lax.psum(summed, AXIS)
 
 
 def update(
