@@ -121,7 +121,7 @@ def _commands(inputs: Inputs) -> Iterator[Row]:
 
 def _sizes(inputs: Inputs) -> Iterator[Row]:
     memory = Target("4 GB", lambda ours, _: ours.host_bytes / 1e9, "{:.2f} GB", 4, at_most=True)
-    for rows, columns in ((100_000, 20), (1_000_000, 20), (1000, 2000)):
+    for rows, columns in ((100_000, 20), (1_000_000, 20), (2400, 2000)):
         ours, peer = (inputs.model("scored_fold", name, rows, columns, 2000) for name in ("recipe", "conformal"))
         crps = Target("The peer's CRPS", lambda o, p: (o.crps or 0) / (p[0].crps or 1), "{:.3f}x", 1, True, (peer,))
         targets = (within(120), memory, crps) if rows == 100_000 else ()

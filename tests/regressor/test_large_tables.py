@@ -86,3 +86,11 @@ def test_the_recipe_says_why_it_did_not_fine_tune_and_a_saved_fit_agrees(draw_ro
     assert "regions" in model.fit_report_["finetune"]["skipped"]
     model.save(tmp_path / "fit")
     assert_array_equal(TFMRegressor.load(tmp_path / "fit").predict(x[:50]), model.predict(x[:50]))
+
+
+def test_a_target_that_the_steering_sample_finds_constant_is_still_forecast(bare, draw_rows):
+    x = draw_rows(1200, seed=2)[0]
+    unsampled = np.random.default_rng(0).permutation(1200)[-1]
+    quantiles = bare(x, 1.0 * (np.arange(1200) == unsampled)).predict_quantiles(x[:50] + 0.1)
+    assert np.isfinite(quantiles).all()
+    assert_array_equal(quantiles[:, 499], 0)

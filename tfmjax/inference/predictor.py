@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from tfmjax.inference import shapes
+from tfmjax.inference import screening, shapes
 from tfmjax.inference.context import ReadContext, read_context
 from tfmjax.inference.regions import Regions, read_regions
 from tfmjax.inference.rows import TrainingRows
-from tfmjax.inference.screening import Screen, choose_screen
 from tfmjax.inference.support import Support
 from tfmjax.inference.threads import concurrently
 from tfmjax.model import Model
@@ -44,7 +43,7 @@ class Predictor:
     rows: TrainingRows  # as the views read them
     views: Sequence[ReadContext | Regions]  # none, if the target is constant
     support: Support
-    screen: Screen | None = None
+    screen: screening.Screen | None = None
 
     def screened(self, x: np.ndarray) -> np.ndarray:
         return x if self.screen is None else self.screen(x)
@@ -77,14 +76,15 @@ class Predictor:
 def fit_predictor(model: Model, rows: TrainingRows, *, views: int = 1, seed: int = 0, room: int = 0) -> Predictor:
     """`seed` decides how a table past `EXACT_ROWS` is cut into regions.
 
-    A table is read as one of `room` rows would be, if that is more, so that the two share their compiled programs.
+    A table is read as one of `room` rows would be, if that is more. A rehearsal so takes the same path as the
+    fit that it stands for, and shares its compiled programs.
     """
     support = Support.of(rows)
     if rows.y.min() == rows.y.max():
         return Predictor(rows, (), support)
-    if screen := choose_screen(rows):
-        rows = screen.reduce(rows)
-    if max(len(rows), room) > shapes.EXACT_ROWS:
+    room = max(len(rows), room)
+    screen, rows = screening.screen(rows) if screening.too_wide(room, rows.x.shape[1]) else (None, rows)
+    if room > shapes.EXACT_ROWS:
         return Predictor(rows, read_regions(model, rows, views, seed), support, screen)
     contexts = concurrently(lambda view: read_context(model, rows, view, room=room), range(views))
     return Predictor(rows, contexts, support, screen)

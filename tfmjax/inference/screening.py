@@ -1,17 +1,21 @@
-"""Screening for tables with more columns than rows, where the solver would otherwise fit chance."""
+"""Screening for tables with too many columns for their rows, where the solver would otherwise fit chance."""
 
 import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 
-from tfmjax.inference.rows import TrainingRows
+from tfmjax.inference.rows import TrainingRows, copy_labels
+from tfmjax.inference.shapes import REGION_ROWS
 from tfmjax.inference.units import Units
 
 WIDEST_PRETRAINED = 160
 _FEWEST = 8
 _MOST = 96
-_COMPONENTS = 32
+_PASSES = 4
+_COMPONENTS = 31
+_MOST_TESTED_ROWS = 10_000
+_BLOCK = 1024
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
@@ -23,14 +27,21 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 
 
 def _strongest(rows: TrainingRows) -> np.ndarray:
-    """Categories always stay, since their codes have no order to test."""
-    y = _ranks(rows.y)
+    """Chosen in passes, each against what the earlier ones left. Categories always stay: their codes have no order."""
+    trends = np.array([_ranks(column) for column in rows.x.T])
     # The distance from the middle rank finds a U-shaped effect, which the rank itself would miss.
-    trends = (_ranks(column) for column in rows.x.T)
-    strength = np.sqrt(len(rows)) * np.array([max(abs(r @ y), abs(_ranks(np.abs(r)) @ y)) for r in trends])
-    # Hardly any of that many unrelated columns passes this by chance.
-    count = np.clip((strength > np.sqrt(2 * np.log(len(strength)))).sum(), _FEWEST, _MOST)
-    return np.union1d(np.argsort(-strength)[:count], np.flatnonzero(rows.categorical))
+    effects = np.stack([trends, [_ranks(np.abs(trend)) for trend in trends]])
+    y = left = _ranks(rows.y)
+    chosen = np.zeros(0, int)
+    for _ in range(_PASSES):
+        strength = np.abs(effects @ left).max(axis=0) * np.sqrt(len(rows)) / (np.linalg.norm(left) + 1e-9)
+        strength[chosen] = 0
+        # Hardly any of that many unrelated columns passes this by chance.
+        count = max((strength > np.sqrt(2 * np.log(len(strength)))).sum(), _FEWEST - len(chosen))
+        chosen = np.append(chosen, np.argsort(-strength)[:count])[:_MOST]
+        design = effects[:, chosen].reshape(-1, len(rows)).T
+        left = y - design @ np.linalg.lstsq(design, y)[0]
+    return np.union1d(chosen, np.flatnonzero(rows.categorical))
 
 
 def _tamed(units: Units, x: np.ndarray) -> np.ndarray:
@@ -38,32 +49,76 @@ def _tamed(units: Units, x: np.ndarray) -> np.ndarray:
 
 
 class Screen(NamedTuple):
-    """The columns that tell most about the target, and the principal components of all the numeric ones."""
+    """The columns that tell most about the target, and weighted sums of all the numeric ones."""
 
     kept: np.ndarray
     units: Units
-    components: np.ndarray
+    centre: np.ndarray
+    sums: np.ndarray
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        # Unlike a matrix product, this gives equal rows equal scores, whatever rows come with them.
-        scores = np.einsum("rc,kc->rk", np.ascontiguousarray(_tamed(self.units, x)), self.components)
-        return np.hstack([x[:, self.kept], scores])
-
-    def reduce(self, rows: TrainingRows) -> TrainingRows:
-        categorical = np.pad(rows.categorical[self.kept], (0, len(self.components)))
-        return dataclasses.replace(rows, x=self(rows.x), categorical=categorical)
+        blocks = (_tamed(self.units, block) - self.centre for block in np.split(x, range(_BLOCK, len(x), _BLOCK)))
+        # Unlike a matrix product, this gives equal rows equal sums, whatever rows come with them.
+        sums = [np.einsum("rc,kc->rk", np.ascontiguousarray(block), self.sums) for block in blocks]
+        return np.hstack([x[:, self.kept], np.concatenate(sums)])
 
 
-def choose_screen(rows: TrainingRows) -> Screen | None:
-    """None, if the model can take all the columns."""
-    if rows.x.shape[1] <= max(WIDEST_PRETRAINED, len(rows)):
+def too_wide(rows: int, columns: int) -> bool:
+    return columns > max(WIDEST_PRETRAINED, min(rows, REGION_ROWS) // 2)
+
+
+def _spaced(index: np.ndarray, most: int) -> np.ndarray:
+    return index[np.linspace(0, len(index) - 1, min(len(index), most)).astype(int)]
+
+
+def _ridge(gram: np.ndarray, free: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Ridge regression beside the unpenalised columns `free`, or None if it gains no more than chance would.
+
+    It gives the dual weights, and each row's value without that row. The value leaves out the part of `free`.
+    """
+    from scipy.linalg import null_space
+
+    basis = null_space(free.T)
+    if basis.shape[1] < _FEWEST:
         return None
-    units = Units.of(rows.x)
-    z = _tamed(units, rows.x)
-    gain = np.divide(1, z.std(axis=0), out=np.zeros(z.shape[1]), where=~rows.categorical & (np.ptp(z, axis=0) > 0))
-    z = (z - z.mean(axis=0)) * gain
-    values, scores = (part[..., ::-1][..., :_COMPONENTS] for part in np.linalg.eigh(z @ z.T))
+    values, vectors = np.linalg.eigh(basis.T @ gram @ basis)
+    values, vectors = np.maximum(values, 1e-9), basis @ vectors
+    spectra, turned = values + np.geomspace(1e-2, 1e4, 37)[:, None] * values.mean(), y @ vectors
+    deviances = len(values) * np.log((turned**2 / spectra).mean(axis=1) + 1e-300) + np.log(spectra).sum(axis=1)
+    if deviances[-1] - deviances.min() < 9:
+        return None
+    precision = vectors / spectra[deviances.argmin()] @ vectors.T
+    weights = precision @ y
+    return weights, gram @ weights - np.vecdot(gram, precision) * weights / (np.diag(precision) + 1e-30)
+
+
+def screen(rows: TrainingRows) -> tuple[Screen, TrainingRows]:
+    """The screen, and the rows as it leaves them.
+
+    The sums are the principal components, and a ridge regression on what the kept columns leave unexplained. That
+    gathers effects too weak to be found singly. Rows that it was fitted to, and their twins, get its left-out mean.
+    """
+    _, distinct, twin_of = np.unique(copy_labels(rows.x), return_index=True, return_inverse=True)
+    kept = _strongest(rows.take(_spaced(distinct, _MOST_TESTED_ROWS)))
+    fitted = _spaced(np.arange(len(distinct)), REGION_ROWS)
+    sample = rows.take(distinct[fitted])
+    units = Units.of(sample.x)
+    z, y = _tamed(units, sample.x), _tamed(Units.of(sample.y[:, None]), sample.y[:, None])[:, 0]
+    centre, varies = z.mean(axis=0), ~rows.categorical & (np.ptp(z, axis=0) > 0)
+    gain = np.divide(1, z.std(axis=0), out=np.zeros(len(centre)), where=varies)
+    z, y = (z - centre) * gain, y - y.mean()
+    gram = z @ z.T
+
+    values, vectors = np.linalg.eigh(gram)
     # Independent columns reach this eigenvalue by chance (Marchenko and Pastur, 1967).
-    scores = scores[:, values > 1.05 * (np.sqrt(len(z)) + np.sqrt(np.count_nonzero(gain))) ** 2]
-    facing = np.where(_ranks(rows.y) @ scores < 0, -1, 1)
-    return Screen(_strongest(rows), units, (scores * facing).T @ z * gain)
+    leading = vectors[:, values > 1.05 * (np.sqrt(len(z)) + np.sqrt(varies.sum())) ** 2][:, -_COMPONENTS:]
+    ridge = _ridge(gram, np.column_stack([z[:, kept], leading, np.ones(len(z))]), y)
+    duals = np.column_stack([leading * np.where(y @ leading < 0, -1, 1), *(ridge or ())[:1]])
+    chosen = Screen(kept, units, centre, duals.T @ z * gain)
+
+    x = chosen(rows.x)
+    if ridge:
+        sums = x[distinct, -1]
+        sums[fitted] = ridge[1]
+        x[:, -1] = sums[twin_of]
+    return chosen, dataclasses.replace(rows, x=x, categorical=np.pad(rows.categorical[kept], (0, len(chosen.sums))))
