@@ -13,7 +13,7 @@ from tfmjax.inference.context import ReadContext, read_context
 from tfmjax.inference.regions import Regions, read_regions
 from tfmjax.inference.rows import TrainingRows
 from tfmjax.inference.support import Support
-from tfmjax.inference.threads import concurrently
+from tfmjax.inference.threads import concurrently, single_threaded_blas
 from tfmjax.model import Model
 from tfmjax.model.head import Head
 from tfmjax.scores import LEVELS
@@ -84,7 +84,8 @@ def fit_predictor(model: Model, rows: TrainingRows, *, views: int = 1, seed: int
         return Predictor(rows, (), support)
     room = max(len(rows), room)
     screen, rows = screening.screen(rows) if screening.too_wide(room, rows.x.shape[1]) else (None, rows)
-    if room > shapes.EXACT_ROWS:
-        return Predictor(rows, read_regions(model, rows, views, seed), support, screen)
-    contexts = concurrently(lambda view: read_context(model, rows, view, room=room), range(views))
+    with single_threaded_blas():
+        if room > shapes.EXACT_ROWS:
+            return Predictor(rows, read_regions(model, rows, views, seed), support, screen)
+        contexts = concurrently(lambda view: read_context(model, rows, view, room=room), range(views))
     return Predictor(rows, contexts, support, screen)
