@@ -1,5 +1,7 @@
 """Tables past one exact solve, with that limit lowered so that the regions share the other tests' padded size."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -94,3 +96,17 @@ def test_a_target_that_the_steering_sample_finds_constant_is_still_forecast(bare
     quantiles = bare(x, 1.0 * (np.arange(1200) == unsampled)).predict_quantiles(x[:50] + 0.1)
     assert np.isfinite(quantiles).all()
     assert_array_equal(quantiles[:, 499], 0)
+
+
+def test_a_region_steered_astray_is_read_again_with_the_surveys_kernel(bare, draw_rows, monkeypatch):
+    (x, y), (new_x, new_y) = draw_rows(700, seed=0), draw_rows(300, seed=1)
+    usual, read = crps(bare(x, y).predict_quantiles(new_x), new_y).mean(), regions.read_context
+
+    def astray(model, rows, view, opinion, progress=None):
+        blind = dataclasses.replace(rows, x=np.random.default_rng(0).normal(size=rows.x.shape))
+        return read(model, rows if progress else blind, view, opinion, progress=progress)
+
+    monkeypatch.setattr(regions, "read_context", astray)
+    model = bare(x, y)
+    assert all(context.memory.scale.shortfall < 1.25 for context in contexts(model))
+    assert crps(model.predict_quantiles(new_x), new_y).mean() < 1.05 * usual

@@ -136,12 +136,20 @@ def steer(
 
 
 def read_context(
-    model: Model, rows: TrainingRows, view: int = 0, opinion: np.ndarray | None = None, room: int = 0
+    model: Model,
+    rows: TrainingRows,
+    view: int = 0,
+    opinion: np.ndarray | None = None,
+    room: int = 0,
+    progress: Progress | None = None,
 ) -> ReadContext:
-    """`opinion` is another model's mean for each row, made without that row. Queries then need theirs."""
+    """`opinion` is another model's mean for each row, made without that row. Queries then need theirs.
+
+    `progress`, from other rows of the same table, takes the place of what these rows' own rounds find.
+    """
     frame = Frame.of(rows, view)
-    context, progress = steer(model.config, rows, frame, opinion, room)
+    context, own_progress = steer(model.config, rows, frame, opinion, room)
     with solver_precision():
-        memory = _absorb(model, context, progress)
+        memory = _absorb(model, context, progress or own_progress)
     # Otherwise a fit would return at once, and leave its time and its errors to the first forecast.
     return ReadContext(model, jax.block_until_ready(memory), frame)

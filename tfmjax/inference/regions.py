@@ -20,6 +20,7 @@ from tfmjax.model.head import Head
 from tfmjax.scores import LEVELS
 
 _OWN_SHARE = 0.825  # of a region's rows; the rest are a margin, shared with its neighbours
+_ASTRAY = 1.25
 _MEMORY = 2.2e9  # bytes, for all the regions of a fit
 
 
@@ -46,6 +47,14 @@ class Regions:
         return quantiles, has_twins
 
 
+def _read_region(model: Model, rows: TrainingRows, view: int, opinion: np.ndarray, survey: Survey) -> ReadContext:
+    """A region far worse than the survey has been steered astray, and may do better with the survey's kernel."""
+    contexts = [read_context(model, rows, view, opinion)]
+    if float(contexts[0].memory.scale.shortfall) > _ASTRAY:
+        contexts.append(read_context(model, rows, 0, opinion, progress=survey.progress))
+    return min(contexts, key=lambda context: float(context.memory.scale.shortfall))
+
+
 def read_regions(model: Model, rows: TrainingRows, views: int, seed: int) -> tuple[Regions, ...]:
     """Each view cuts the table in other places. Where memory is short, views give way first, and then regions."""
     random = np.random.default_rng(seed)
@@ -57,7 +66,9 @@ def read_regions(model: Model, rows: TrainingRows, views: int, seed: int) -> tup
     def read_view(view: int) -> Regions:
         tree, members = partition(places, cells, min(len(rows), shapes.REGION_ROWS), random)
         return Regions(
-            survey, tree, concurrently(lambda own: read_context(model, rows.take(own), view, opinion[own]), members)
+            survey,
+            tree,
+            concurrently(lambda own: _read_region(model, rows.take(own), view, opinion[own], survey), members),
         )
 
     return tuple(map(read_view, range(min(views, most // cells))))

@@ -116,6 +116,7 @@ def _blockwise(function: Callable[[slice], Array], rows: int) -> np.ndarray:
 @dataclasses.dataclass(frozen=True)
 class Survey:
     frame: Frame
+    progress: Progress
     kernel: Kernel
     coefficients: Array
 
@@ -153,4 +154,4 @@ def fit_survey(config: ModelConfig, rows: TrainingRows) -> tuple[Survey, np.ndar
             sums = _accumulate(kernel, *sums, *groups(slice(start, start + _BLOCK)))
         root, coefficients = _solve(*sums)
     left_out = _blockwise(lambda block: _left_out(kernel, root, coefficients, *groups(block)), len(y))
-    return Survey(frame, kernel, coefficients), frame.centre + frame.scale * left_out[group]
+    return Survey(frame, progress, kernel, coefficients), frame.centre + frame.scale * left_out[group]

@@ -26,6 +26,7 @@ class Scale(NamedTuple):
     log_variance: Array
     row_noise: Array
     trust: Array  # the share of a second opinion that leaves the least error
+    shortfall: Array  # the solver's error without that opinion, over its error with it
 
 
 class Company(NamedTuple):
@@ -65,11 +66,14 @@ def measure(context: Context, forecast: Forecast, warp: Array, row_noise: Array)
         return masked_mean(jnp.abs(_error(context, means[:, 0], warp)), valid)
 
     trusts = jnp.linspace(0, 1, 11, dtype=forecast.means.dtype)
-    trust = trusts[(jax.vmap(mean_error)(trusts) * (1 - _FLATTERY * trusts)).argmin()]
-    size = mean_error(trust) + 1e-6
+    errors = jax.vmap(mean_error)(trusts) + 1e-6
+    best = (errors * (1 - _FLATTERY * trusts)).argmin()
+    size, heeding = errors[best], (trusts[best], errors[0] / errors[best])
     # Steering can explain a handful of rows almost exactly, and their leave-one-out errors then mean little.
     size += 2 * jnp.exp(-valid.sum().astype(size.dtype) / 6)
-    return Scale(chosen, size, masked_mean(jnp.log(forecast.variance), valid), jax.lax.stop_gradient(row_noise), trust)
+    return Scale(
+        chosen, size, masked_mean(jnp.log(forecast.variance), valid), jax.lax.stop_gradient(row_noise), *heeding
+    )
 
 
 def whole_groups(context: Context, warp: Array) -> Company:
