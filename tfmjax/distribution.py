@@ -78,9 +78,10 @@ class QuantileDistribution:
         """The quantiles at levels strictly between 0 and 1, in the order asked."""
         level = self._levels(levels)
         values = self._interpolate(level)[1]
-        values -= self._lower.excess(np.minimum(level / CELL, 1))
-        values += np.where(level > 1 - CELL, self._upper.excess(np.minimum((1 - level) / CELL, 1)), 0)
-        values = np.clip(values, *self.bounds)
+        if (level < CELL).any() or (level > 1 - CELL).any():
+            values -= self._lower.excess(np.minimum(level / CELL, 1))
+            values += np.where(level > 1 - CELL, self._upper.excess(np.minimum((1 - level) / CELL, 1)), 0)
+            values = np.clip(values, *self.bounds)
         return values if np.ndim(levels) else values[..., 0]
 
     def tail_mean(self, levels: ArrayLike, side: Literal["upper", "lower"] = "upper") -> np.ndarray:
@@ -125,7 +126,8 @@ class QuantileDistribution:
         outside = level[~((level > 0) & (level < 1))]
         if outside.size:
             raise ValueError(f"Levels must lie strictly between 0 and 1, got {outside[0]}.")
-        return self._columns(level, "levels")
+        self._columns(level, "levels")  # Only as a check: levels that all rows share are looked up once.
+        return level
 
     def _at(self, index: np.ndarray) -> np.ndarray:
         return np.take_along_axis(self.quantiles, index, axis=-1)
@@ -134,6 +136,8 @@ class QuantileDistribution:
         """The index of the last quantile at or before each level, and the value there, held flat off the grid."""
         position = np.interp(level, scores.LEVELS, np.arange(LAST + 1))
         index = position.astype(int)
+        if (position == index).all():
+            return index, self._at(index)
         left, right = self._at(index), self._at(np.minimum(index + 1, LAST))
         return index, np.minimum(left + (position - index) * (right - left), right)
 
