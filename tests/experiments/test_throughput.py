@@ -74,7 +74,7 @@ def test_a_fraction_of_catboost_is_labelled():
 def test_names_select_whole_sections_or_rows_and_a_wrong_one_is_refused():
     rows = all_rows(Inputs())
     chosen = command.select(rows, ["predict/1", "size"])
-    assert [row.name for row in chosen] == ["predict/1", "size/100000x20", "size/1000000x20", "size/1000x2000"]
+    assert [row.name for row in chosen] == ["predict/1", "size/100000x20", "size/1000000x20", "size/2400x2000"]
     with pytest.raises(ValueError, match="No section or row is named 'bar'"):
         command.select(rows, ["bar"])
 

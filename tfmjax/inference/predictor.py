@@ -50,7 +50,8 @@ class Predictor:
 
     @property
     def contexts(self) -> list[ReadContext]:
-        return [each for view in self.views for each in (view.contexts if isinstance(view, Regions) else [view])]
+        parts = (part for view in self.views for part in (view.contexts if isinstance(view, Regions) else [view]))
+        return [part for part in parts if isinstance(part, ReadContext)]
 
     @functools.cached_property
     def _tolerance(self) -> float:

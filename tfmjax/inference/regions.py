@@ -33,7 +33,7 @@ def most_regions(columns: int) -> int:
 class Regions:
     survey: Survey
     tree: Cut | int
-    contexts: list[ReadContext]
+    contexts: list[ReadContext | float]  # a number stands for a region whose target is constant
 
     def quantiles(self, x: np.ndarray, head: Head | None = None) -> tuple[np.ndarray, np.ndarray]:
         quantiles, has_twins = np.empty((len(x), len(LEVELS))), np.empty(len(x), bool)
@@ -41,14 +41,21 @@ class Regions:
 
         def answer(cell: int) -> None:
             rows = cells == cell
-            quantiles[rows], has_twins[rows] = self.contexts[cell].quantiles(x[rows], opinion[rows], head)
+            if isinstance(context := self.contexts[cell], ReadContext):
+                quantiles[rows], has_twins[rows] = context.quantiles(x[rows], opinion[rows], head)
+            else:
+                quantiles[rows], has_twins[rows] = context, False
 
         concurrently(answer, np.unique(cells).tolist())
         return quantiles, has_twins
 
 
-def _read_region(model: Model, rows: TrainingRows, view: int, opinion: np.ndarray, survey: Survey) -> ReadContext:
+def _read_region(
+    model: Model, rows: TrainingRows, view: int, opinion: np.ndarray, survey: Survey
+) -> ReadContext | float:
     """A region far worse than the survey has been steered astray, and may do better with the survey's kernel."""
+    if rows.y.min() == rows.y.max():
+        return float(rows.y[0])
     contexts = [read_context(model, rows, view, opinion)]
     if float(contexts[0].memory.scale.shortfall) > _ASTRAY:
         contexts.append(read_context(model, rows, 0, opinion, progress=survey.progress))

@@ -6,8 +6,9 @@ That cache is looked up by the traced program, and tracing the model takes a new
 import contextlib
 import functools
 import hashlib
-import pickle
+import sys
 import tempfile
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,9 @@ from typing import Any
 import flax
 import jax
 from jax import export
+
+_MODES = ("jax_enable_x64", "jax_default_matmul_precision")
+_REGISTRY = threading.Lock()
 
 
 @functools.cache
@@ -41,6 +45,27 @@ def _keep(path: Path, content: bytes) -> None:
             Path(scratch, "new").replace(path)
 
 
+def _recall(path: Path) -> bytearray | None:
+    with contextlib.suppress(OSError):
+        checksum, content = (whole := path.read_bytes())[:32], whole[32:]
+        return bytearray(content) if checksum == hashlib.sha256(content).digest() else None
+    return None
+
+
+@functools.cache
+def _register(kind: type) -> None:
+    export.register_namedtuple_serialization(kind, serialized_name=f"{kind.__module__}.{kind.__qualname__}")
+
+
+def _register_results() -> None:
+    """A stored trace names the tuples that it returns, and JAX builds only those that it has been told of."""
+    with _REGISTRY:
+        for name, module in list(sys.modules.items()):
+            for kind in list(vars(module).values()) if name.startswith("tfmjax.") else ():
+                if isinstance(kind, type) and hasattr(kind, "_fields") and kind.__module__ == name:
+                    _register(kind)
+
+
 def traced_once(function: Callable[..., Any]) -> Callable[..., Any]:
     """For use under `jax.jit`, on a function of this package that closes over nothing. Keywords must be static."""
 
@@ -49,23 +74,15 @@ def traced_once(function: Callable[..., Any]) -> Callable[..., Any]:
         if (folder := _folder()) is None:
             return function(*arguments, **static)
         leaves, structure = jax.tree.flatten(arguments)
-        types = [jax.typeof(leaf) for leaf in leaves]
-        modes = jax.default_backend(), jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision
-        key = repr((function.__module__, function.__qualname__, structure, types, static, modes))
+        shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
+        modes = jax.default_backend(), *(jax.config.values[name] for name in _MODES)
+        key = repr((function.__module__, function.__qualname__, structure, shapes, static, modes))
         path = folder / hashlib.sha256(_code_digest() + key.encode()).hexdigest()
-        try:
-            serialised, results = pickle.loads(path.read_bytes())
-        except (OSError, EOFError, pickle.UnpicklingError):
-            structures = []
-
-            def flat(*leaves: jax.Array) -> list[jax.Array]:
-                outputs, tree = jax.tree.flatten(function(*structure.unflatten(leaves), **static))
-                structures.append(tree)
-                return outputs
-
-            shapes = (jax.ShapeDtypeStruct(each.shape, each.dtype) for each in types)
-            serialised, results = export.export(jax.jit(flat))(*shapes).serialize(), structures[0]
-            _keep(path, pickle.dumps((serialised, results)))
-        return results.unflatten(export.deserialize(serialised).call(*leaves))
+        _register_results()
+        if (trace := _recall(path)) is None:
+            flat = jax.jit(lambda *leaves: function(*jax.tree.unflatten(structure, leaves), **static))
+            trace = export.export(flat)(*shapes).serialize()
+            _keep(path, hashlib.sha256(trace).digest() + trace)
+        return export.deserialize(trace).call(*leaves)
 
     return call
