@@ -17,12 +17,12 @@ def program(function: Callable[..., Result], *, busy: bool = False, **options: A
     A `busy` program runs so often that it is worth twice the compilation to make it a sixth faster.
     """
     jitted = functools.cache(
-        lambda: jax.jit(traced_once(function), compiler_options=compiler_options(busy=busy), **options)
+        lambda: jax.jit(traced_once(function), compiler_options=_compiler_options(busy=busy), **options)
     )
     return lambda *arguments, **keywords: jitted()(*arguments, **keywords)
 
 
-def compiler_options(*, busy: bool = False) -> dict[str, Any]:
+def _compiler_options(*, busy: bool) -> dict[str, Any]:
     """On a CPU these halve the compilation, at little cost to programs whose time goes on matrix products."""
     if jax.default_backend() != "cpu":
         return {}

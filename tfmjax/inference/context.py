@@ -117,9 +117,17 @@ class ReadContext:
 
 
 def steer(
-    config: ModelConfig, rows: TrainingRows, frame: Frame, opinion: np.ndarray | None = None, room: int = 0
+    config: ModelConfig,
+    rows: TrainingRows,
+    frame: Frame,
+    opinion: np.ndarray | None = None,
+    room: int = 0,
+    progress: Progress | None = None,
 ) -> tuple[Context, Progress | None]:
-    """The context, and its sampled rounds: in float32, unless they find less noise than float32 can solve for."""
+    """The context, and its sampled rounds: in float32, unless they find less noise than float32 can solve for.
+
+    `progress`, from other rows of the same table, takes the place of these rows' own rounds.
+    """
     size = shapes.padded_rows(max(len(rows), room))
     x = frame.features(rows.x, size)
     categorical, weight = pad(rows.categorical, x.shape[1:], False), pad(rows.weight / rows.weight.mean(), (size,))
@@ -127,8 +135,8 @@ def steer(
     with solver_precision():
         slots = shapes.level_slots(x, categorical)
         context, samples = _prepare((x, y, categorical, weight, opinion), slots=slots, config=config)
-        if not config.solver:
-            return context, None
+        if progress or not config.solver:
+            return context, progress
         progress, finest = _rounds(samples, dtype=np.dtype(np.float32)), samples.cells.bases.dtype
         if progress.projection.dtype != finest and float(progress.headroom) < _LEAST_HEADROOM:
             progress = _rounds(samples, dtype=finest)
@@ -143,13 +151,10 @@ def read_context(
     room: int = 0,
     progress: Progress | None = None,
 ) -> ReadContext:
-    """`opinion` is another model's mean for each row, made without that row. Queries then need theirs.
-
-    `progress`, from other rows of the same table, takes the place of what these rows' own rounds find.
-    """
+    """`opinion` is another model's mean for each row, made without that row. Queries then need theirs."""
     frame = Frame.of(rows, view)
-    context, own_progress = steer(model.config, rows, frame, opinion, room)
+    context, progress = steer(model.config, rows, frame, opinion, room, progress)
     with solver_precision():
-        memory = _absorb(model, context, progress or own_progress)
+        memory = _absorb(model, context, progress)
     # Otherwise a fit would return at once, and leave its time and its errors to the first forecast.
     return ReadContext(model, jax.block_until_ready(memory), frame)

@@ -19,6 +19,7 @@ from tfmjax.model.head import Head
 from tfmjax.scores import LEVELS
 
 FEW_ROWS = 40
+MEDIAN = len(LEVELS) // 2
 
 
 def _small_sample_factor(rows: int) -> float:
@@ -28,7 +29,7 @@ def _small_sample_factor(rows: int) -> float:
 
 def widen(quantiles: np.ndarray, factor: float) -> np.ndarray:
     """Scales each row's quantiles about its median."""
-    median = quantiles[:, len(LEVELS) // 2, None]
+    median = quantiles[:, MEDIAN, None]
     return median + factor * (quantiles - median)
 
 
@@ -61,7 +62,8 @@ class Predictor:
     def predict(self, x: np.ndarray, head: Head | None = None) -> Prediction:
         """The views' quantiles are averaged."""
         if self.views:
-            forecasts, twinned = zip(*(view.quantiles(self.screened(x), head=head) for view in self.views), strict=True)
+            screened = self.screened(x)
+            forecasts, twinned = zip(*(view.quantiles(screened, head=head) for view in self.views), strict=True)
             quantiles, has_twins = sum(forecasts[1:], forecasts[0]) / len(forecasts), twinned[0]
         else:
             quantiles, has_twins = np.full((len(x), len(LEVELS)), self.rows.y[0]), np.zeros(len(x), bool)

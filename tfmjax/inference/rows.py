@@ -37,3 +37,10 @@ def copy_labels(x: np.ndarray) -> np.ndarray:
     # Adding zero turns -0.0 into 0.0, and infinity counts as missing: equal rows then have equal bytes.
     plain = np.ascontiguousarray(np.column_stack([np.where(np.isfinite(x), x + 0.0, np.inf), np.zeros(len(x))]))
     return np.unique(plain.view(f"V{plain.shape[1] * 8}")[:, 0], return_inverse=True)[1]
+
+
+def twin_groups(rows: TrainingRows) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's group of equal rows; and each group's first row, total weight and weighted mean target."""
+    _, first, group = np.unique(copy_labels(rows.x), return_index=True, return_inverse=True)
+    weight = np.bincount(group, rows.weight)
+    return group, first, weight, np.bincount(group, rows.y * (rows.weight / weight[group]))

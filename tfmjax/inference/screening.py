@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfmjax.inference.rows import TrainingRows, copy_labels
+from tfmjax.inference.rows import TrainingRows, twin_groups
 from tfmjax.inference.shapes import REGION_ROWS
 from tfmjax.inference.units import Units
 
@@ -98,7 +98,7 @@ def screen(rows: TrainingRows) -> tuple[Screen, TrainingRows]:
     The sums are the principal components, and a ridge regression on what the kept columns leave unexplained. That
     gathers effects too weak to be found singly. Rows that it was fitted to, and their twins, get its left-out mean.
     """
-    _, distinct, twin_of = np.unique(copy_labels(rows.x), return_index=True, return_inverse=True)
+    twin_of, distinct, _, _ = twin_groups(rows)
     kept = _strongest(rows.take(_spaced(distinct, _MOST_TESTED_ROWS)))
     fitted = _spaced(np.arange(len(distinct)), REGION_ROWS)
     sample = rows.take(distinct[fitted])

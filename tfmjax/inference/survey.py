@@ -16,7 +16,7 @@ from jaxtyping import Array
 from tfmjax.inference import shapes
 from tfmjax.inference.compiling import program
 from tfmjax.inference.context import Frame, solver_precision, steer
-from tfmjax.inference.rows import TrainingRows, copy_labels
+from tfmjax.inference.rows import TrainingRows, twin_groups
 from tfmjax.inference.threads import concurrently
 from tfmjax.model import ModelConfig, linalg
 from tfmjax.model import covariance as kernels
@@ -139,9 +139,7 @@ def fit_survey(config: ModelConfig, rows: TrainingRows) -> tuple[Survey, np.ndar
     context, progress = steer(config, sample, frame)
     if progress is None:
         raise ValueError(f"A model without the solver reads at most {shapes.EXACT_ROWS:,} rows.")
-    _, leaders, group = np.unique(copy_labels(rows.x), return_index=True, return_inverse=True)
-    weight = np.bincount(group, rows.weight)
-    y = np.bincount(group, rows.y * (rows.weight / weight[group]))
+    group, leaders, weight, y = twin_groups(rows)
 
     def groups(block: slice) -> tuple[np.ndarray, ...]:
         relative = pad(weight[block] / sample.weight.mean(), (_BLOCK,))

@@ -49,7 +49,7 @@ def _descend(
 
     def step(state: tuple[Head, optax.OptState], number: Array) -> tuple[tuple[Head, optax.OptState], None]:
         rows = jax.random.randint(jax.random.fold_in(jax.random.key(seed), number), (_BATCH,), 0, train.rows)
-        batch = jax.tree.map(lambda field: field[rows], (train.reading, train.y))
+        batch = take((train.reading, train.y), rows)
         moves, memory = optimiser.update(jax.grad(lambda head: scores(head, *batch).mean())(state[0]), state[1])
         pace = (rate * jnp.clip(jnp.minimum((number + 1) / 20, 1 - number / steps), 0, 1)).astype(jnp.float32)
         return (jax.tree.map(lambda weight, move: weight + pace * move, state[0], moves), memory), None

@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from tfmjax.inference import TrainingRows
-from tfmjax.inference.rows import copy_labels
+from tfmjax.inference.predictor import MEDIAN
+from tfmjax.inference.rows import twin_groups
 from tfmjax.inference.units import Units
 from tfmjax.recipe.gain import Gain
 from tfmjax.recipe.settings import RecipeSettings
-from tfmjax.scores import LEVELS, crps
+from tfmjax.scores import crps
 
 _RADII = (0.01, 0.03, 0.1)  # as shares of the distance between two random rows
 _PULLS = (0.25, 0.5, 1.0)
 _MISSING_CODE = -2  # -1 is a category that the fit never saw
-MEDIAN = len(LEVELS) // 2
 
 
 class Neighbours(NamedTuple):
@@ -33,10 +33,9 @@ class NeighbourIndex:
 
         self._categorical, self._units = rows.categorical, Units.of(rows.x[:, ~rows.categorical])
         self._typical = np.sqrt(2 * self._numbers(rows.x).var(axis=0).sum()) or 1.0
-        labels = copy_labels(rows.x)
-        means = np.bincount(labels, rows.y * (rows.weight / np.bincount(labels, rows.weight)[labels]))
+        _, first, _, means = twin_groups(rows)
         self._y = np.append(means, 0)  # The tree answers with one past the last row if none is close.
-        self._tree = KDTree(self._places(rows.x[np.unique(labels, return_index=True)[1]]))
+        self._tree = KDTree(self._places(rows.x[first]))
 
     def _numbers(self, x: np.ndarray) -> np.ndarray:
         return np.arcsinh(np.nan_to_num(self._units.standardise(x[:, ~self._categorical])))

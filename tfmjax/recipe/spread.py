@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfmjax.inference.predictor import widen
+from tfmjax.inference.predictor import MEDIAN, widen
 from tfmjax.recipe.gain import Gain
-from tfmjax.recipe.recentre import MEDIAN
 from tfmjax.recipe.settings import RecipeSettings
 from tfmjax.scores import LEVELS, WEIGHTS
 
