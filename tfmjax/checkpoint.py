@@ -5,14 +5,11 @@ A checkpoint is a folder with the items `params` (a nested dict of arrays) and `
 sharding, so a checkpoint reads the same on any number and kind of devices.
 """
 
-import contextlib
 import dataclasses
 import hashlib
 import json
 import os
 import re
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +18,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 from flax import nnx, traverse_util
 
+from tfmjax.atomic import replacing
 from tfmjax.model import Model, ModelConfig
 
 FORMAT_VERSION = 1
@@ -49,19 +47,8 @@ def save_model(path: Location, model: Model, *, overwrite: bool = False) -> None
     if held and not overwrite:
         raise FileExistsError(f"{folder} already holds a model; pass overwrite=True to replace it.")
     items = model_items(dataclasses.asdict(model.config), params_of(model))
-    with replacing_folder(folder) as new, ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
+    with replacing(folder) as new, ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
         checkpointer.save(new, ocp.args.Composite(**items))
-
-
-@contextlib.contextmanager
-def replacing_folder(folder: Path) -> Iterator[Path]:
-    """A path to write, which takes the place of `folder` once it is whole. Orbax's own overwrite deletes first."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
-        yield Path(scratch, "new")
-        if folder.exists():
-            folder.rename(Path(scratch, "old"))
-        Path(scratch, "new").rename(folder)
 
 
 def weights_hash(path: Location | None = None) -> str:

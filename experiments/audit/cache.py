@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tfmjax.atomic import replacing
 from tfmjax.benchmark.seal import Terms, require_same
-from tfmjax.cli.outputs import replacing
 
 FORMAT_VERSION = 1
 

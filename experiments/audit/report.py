@@ -11,9 +11,9 @@ from experiments.audit import figure
 from experiments.audit.ablations import BARE, PUBLISHED, SCORES
 from experiments.audit.comparisons import ABLATIONS, TIE, Pair, leads, rivals_in, table_ratios, table_scores, verdicts
 from experiments.audit.figure import SEARCHES
+from tfmjax.atomic import replacing
 from tfmjax.benchmark.comparisons import clipped_mean
 from tfmjax.benchmark.seal import Terms
-from tfmjax.cli.outputs import replacing
 
 START, END = "<!-- results: start -->", "<!-- results: end -->"
 _FIGURE = "audit.png"

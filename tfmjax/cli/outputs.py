@@ -3,11 +3,12 @@
 import contextlib
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
 
+from tfmjax.atomic import replacing
 from tfmjax.tables.files import is_parquet
 
 # A spreadsheet runs a cell that starts with one of these, unless it is just a signed number.
@@ -34,15 +35,6 @@ def check_writable(path: Path) -> None:
         raise ValueError(f"{path} is not a plain file. Name a file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=path.parent).close()
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path that becomes `path` once the block has ended well."""
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
-        yield Path(scratch, path.name)
-        Path(scratch, path.name).replace(path)
 
 
 def write_table(frame: pd.DataFrame, path: Path | None) -> None:

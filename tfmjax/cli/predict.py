@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 from absl.flags import FlagValues
 
+from tfmjax.atomic import replacing
 from tfmjax.cli import flags, outputs
 from tfmjax.fitting import TableFit, TableSettings, fit_table, load_fit, save_fit
 from tfmjax.fitting.rows import Trial
@@ -99,7 +100,7 @@ def main(argv: Sequence[str]) -> None:
             from tfmjax.report import render_report  # Matplotlib is slow to import.
 
             page = render_report(fit, job.target or "the target", _test_outcomes(job, fit, test))
-            with outputs.replacing(job.report) as scratch:
+            with replacing(job.report) as scratch:
                 scratch.write_text(page, encoding="utf-8")
 
 

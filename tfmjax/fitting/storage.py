@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import orbax.checkpoint as ocp
 
-from tfmjax.checkpoint import Location, absolute, read_arrays, replacing_folder
+from tfmjax.atomic import replacing
+from tfmjax.checkpoint import Location, absolute, read_arrays
 from tfmjax.fitting.fit import TableFit
 from tfmjax.fitting.settings import TableSettings
 from tfmjax.recipe import Forecaster, RecipeSettings
@@ -41,7 +42,7 @@ def save_fit(path: Location, fit: TableFit) -> None:
     }
     arrays["encoder"], metadata["encoder"] = fit.encoder.to_tree()
     arrays["forecaster"], metadata["forecaster"] = fit.forecaster.to_tree()
-    with replacing_folder(absolute(path)) as new:
+    with replacing(absolute(path)) as new:
         new.mkdir()
         (new / _METADATA).write_text(json.dumps(metadata, default=_plain), encoding="utf-8")
         with ocp.PyTreeCheckpointer() as checkpointer:
