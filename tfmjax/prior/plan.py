@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from tfmjax.prior.dice import Dice
+from tfmjax.prior.random_pool import RandomPool
 from tfmjax.table import Shape
 
 LAYOUTS = {
@@ -36,10 +36,10 @@ class Plan(NamedTuple):
     extrapolates: Bool[Array, ""]
 
 
-def draw_plan(dice: Dice, shape: Shape) -> Plan:
-    layout = dice.one_of(LAYOUTS)
+def draw_plan(pool: RandomPool, shape: Shape) -> Plan:
+    layout = pool.one_of(LAYOUTS)
     simulated = layout["design"] | layout["grid"]
-    source = dice.one_of(
+    source = pool.one_of(
         {
             "function": 1.0,
             "node": 0.2 * ~simulated + 1.0 * layout["spectra"] + 10.0 * layout["lagged"],
@@ -47,23 +47,23 @@ def draw_plan(dice: Dice, shape: Shape) -> Plan:
             "class": layout["clusters"] * jnp.where(shape.columns > 24, 1.0, 0.35),
         }
     )
-    context = dice.select(
-        (0.85, dice.uniform(0.5, 1.15) * shape.rows),
-        (0.15 * (shape.rows <= 128), dice.log_uniform(2, 0.4 * shape.rows)),
+    context = pool.select(
+        (0.85, pool.uniform(0.5, 1.15) * shape.rows),
+        (0.15 * (shape.rows <= 128), pool.log_uniform(2, 0.4 * shape.rows)),
     )
-    columns = dice.select(
-        (0.9, dice.uniform(1 if shape.columns <= 8 else shape.columns / 3, shape.columns * 1.1)),
-        (0.1 * (shape.columns <= 16), dice.uniform(0.5, shape.columns / 3 + 1)),
+    columns = pool.select(
+        (0.9, pool.uniform(1 if shape.columns <= 8 else shape.columns / 3, shape.columns * 1.1)),
+        (0.1 * (shape.columns <= 16), pool.uniform(0.5, shape.columns / 3 + 1)),
     )
     columns = jnp.clip(jnp.round(columns), 1, shape.columns)
     # The noise's standard deviation, where the signal's is one.
-    noise = dice.select(
-        (jnp.where(simulated, 0.10, 0.30), dice.log_uniform(0.9, 4)),
-        (0.42, dice.log_uniform(0.2, 1.0)),
-        (jnp.where(simulated, 0.33, 0.22), dice.log_uniform(0.03, 0.25)),
-        (jnp.where(simulated, 0.15, 0.06), dice.log_uniform(1e-4, 0.03)),
+    noise = pool.select(
+        (jnp.where(simulated, 0.10, 0.30), pool.log_uniform(0.9, 4)),
+        (0.42, pool.log_uniform(0.2, 1.0)),
+        (jnp.where(simulated, 0.33, 0.22), pool.log_uniform(0.03, 0.25)),
+        (jnp.where(simulated, 0.15, 0.06), pool.log_uniform(1e-4, 0.03)),
     )
-    noise = jnp.where(source["total"], dice.log_uniform(1e-4, 0.3), noise)
+    noise = jnp.where(source["total"], pool.log_uniform(1e-4, 0.3), noise)
     return Plan(
         layout=layout,
         simulated=simulated,
@@ -73,16 +73,16 @@ def draw_plan(dice: Dice, shape: Shape) -> Plan:
         is_query=jnp.arange(shape.queries + shape.rows) < shape.queries,
         active=jnp.arange(shape.columns) < columns,
         noise=jnp.where(source["node"], 0.3 * noise, noise),
-        extrapolates=dice.chance(jnp.where(layout["series"] | layout["panel"], 0.15, 0.04)),
+        extrapolates=pool.chance(jnp.where(layout["series"] | layout["panel"], 0.15, 0.04)),
     )
 
 
-def draw_repeats(dice: Dice, plan: Plan, probability: float) -> Array:
+def draw_repeats(pool: RandomPool, plan: Plan, probability: float) -> Array:
     """For each row, the row whose values it takes: itself, unless this is one of the tables with repeats."""
     size = plan.is_query.shape
-    share = dice.select((0.6, dice.log_uniform(0.02, 0.4)), (0.4, dice.uniform(0.3, 1.3)))
-    share *= dice.chance(probability) & ~plan.extrapolates
-    originals = plan.rows * jnp.minimum(dice.log_uniform(0.1, 3), 1)
+    share = pool.select((0.6, pool.log_uniform(0.02, 0.4)), (0.4, pool.uniform(0.3, 1.3)))
+    share *= pool.chance(probability) & ~plan.extrapolates
+    originals = plan.rows * jnp.minimum(pool.log_uniform(0.1, 3), 1)
     return jnp.where(
-        dice.chance(share, size), dice.index(jnp.maximum(originals, 8), size) % size[0], jnp.arange(size[0])
+        pool.chance(share, size), pool.index(jnp.maximum(originals, 8), size) % size[0], jnp.arange(size[0])
     )

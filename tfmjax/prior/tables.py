@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from tfmjax.prior.columns import Columns, draw_columns
-from tfmjax.prior.dice import Dice, roll
 from tfmjax.prior.functions import draw_function
 from tfmjax.prior.latent import Latent, draw_latent
 from tfmjax.prior.plan import Plan, draw_plan, draw_repeats
+from tfmjax.prior.random_pool import RandomPool, run_with_pool
 from tfmjax.prior.target import FUNCTIONS, draw_importance, draw_target
 from tfmjax.table import Shape, Table
 
@@ -25,28 +25,28 @@ def draw(key: PRNGKeyArray, shape: Shape) -> Table:
     # A GPU's default matrix product would add more noise than the cleanest tables have.
     with jax.enable_x64(False), jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
         keys = jax.random.split(key, 2 + FUNCTIONS)
-        plan, latent, columns, importance = roll(keys[0], functools.partial(_features, shape=shape))
-        functions = jax.vmap(lambda key: roll(key, draw_function, plan, columns, importance))(keys[2:])
-        x, y = roll(keys[1], _observations, plan, latent, columns, importance, functions)
+        plan, latent, columns, importance = run_with_pool(keys[0], functools.partial(_features, shape=shape))
+        functions = jax.vmap(lambda key: run_with_pool(key, draw_function, plan, columns, importance))(keys[2:])
+        x, y = run_with_pool(keys[1], _observations, plan, latent, columns, importance, functions)
         queries = shape.queries
         return Table(x[queries:], y[queries:], columns.categorical, x[:queries], y[:queries])
 
 
-def _features(dice: Dice, shape: Shape) -> tuple[Plan, Latent, Columns, Array]:
-    plan = draw_plan(dice, shape)
-    latent = draw_latent(dice, plan)
-    return plan, latent, draw_columns(dice, plan, latent), draw_importance(dice, plan, latent)
+def _features(pool: RandomPool, shape: Shape) -> tuple[Plan, Latent, Columns, Array]:
+    plan = draw_plan(pool, shape)
+    latent = draw_latent(pool, plan)
+    return plan, latent, draw_columns(pool, plan, latent), draw_importance(pool, plan, latent)
 
 
 def _observations(
-    dice: Dice, plan: Plan, latent: Latent, columns: Columns, importance: Array, functions: Array
+    pool: RandomPool, plan: Plan, latent: Latent, columns: Columns, importance: Array, functions: Array
 ) -> tuple[Array, Array]:
     """Add the target, copy some whole rows, and blank those not in use."""
-    source = draw_repeats(dice, plan, 0.1)
-    x, y = columns.x[source], draw_target(dice, plan, latent, columns, importance, functions)[source]
+    source = draw_repeats(pool, plan, 0.1)
+    x, y = columns.x[source], draw_target(pool, plan, latent, columns, importance, functions)[source]
     in_use = jnp.arange(len(y)) < plan.rows
     # Censoring or rounding can leave a small context with one value.
     flat = y.std(where=in_use & ~plan.is_query) <= 0.01 * y.std(where=in_use) + 1e-5 * jnp.abs(y).max()
-    y = jnp.where(flat, functions[0, source] + 0.5 * dice.normal(y.shape), y)
+    y = jnp.where(flat, functions[0, source] + 0.5 * pool.normal(y.shape), y)
     y = (y - y.mean(where=in_use)) / y.std(where=in_use)
     return jnp.where(in_use[:, None], x, jnp.nan), jnp.where(in_use, y, jnp.nan)

@@ -5,26 +5,26 @@ import pytest
 from scipy import stats
 
 from tfmjax.prior.curves import cosine, sine
-from tfmjax.prior.dice import roll
+from tfmjax.prior.random_pool import run_with_pool
 
 SIZE = (5000,)
 
 
 @pytest.fixture(scope="module")
 def drawn():
-    def stage(dice):
-        flags = dice.one_of({"a": 1.0, "b": 0.0, "c": 3.0}, SIZE)
+    def stage(pool):
+        flags = pool.one_of({"a": 1.0, "b": 0.0, "c": 3.0}, SIZE)
         return {
-            "normal": dice.normal(SIZE),
-            "uniform": dice.uniform(2, 5, SIZE),
-            "log_uniform": dice.log_uniform(0.1, 10, SIZE),
-            "second normal": dice.normal(SIZE),
-            "select": dice.select((1, 0), (0, 1), (3, 2), size=SIZE),
-            "weighted_index": dice.weighted_index(jnp.array([1.0, 0.0, 3.0, 0.0]), SIZE),
+            "normal": pool.normal(SIZE),
+            "uniform": pool.uniform(2, 5, SIZE),
+            "log_uniform": pool.log_uniform(0.1, 10, SIZE),
+            "second normal": pool.normal(SIZE),
+            "select": pool.select((1, 0), (0, 1), (3, 2), size=SIZE),
+            "weighted_index": pool.weighted_index(jnp.array([1.0, 0.0, 3.0, 0.0]), SIZE),
             "one_of": 1 * flags["a"] + 2 * flags["b"] + 3 * flags["c"] - 1,
         }
 
-    return jax.device_get(jax.jit(lambda key: roll(key, stage))(jax.random.key(0)))
+    return jax.device_get(jax.jit(lambda key: run_with_pool(key, stage))(jax.random.key(0)))
 
 
 @pytest.mark.parametrize(

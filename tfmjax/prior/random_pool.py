@@ -16,19 +16,19 @@ Result = TypeVar("Result")
 Size = tuple[int, ...]
 
 
-class Dice:
-    """Hands out successive slices of a uniform and a normal pool. Without pools it only counts what is asked."""
+class RandomPool:
+    """Hands out successive slices of uniform and normal numbers. Given none, it only counts what is asked."""
 
-    def __init__(self, pools: Mapping[str, Array] | None = None) -> None:
-        self._pools = pools
-        self.spent = {"uniform": 0, "normal": 0}
+    def __init__(self, numbers: Mapping[str, Array] | None = None) -> None:
+        self._numbers = numbers
+        self.used = {"uniform": 0, "normal": 0}
 
-    def _take(self, pool: str, size: Size) -> Array:
-        start = self.spent[pool]
-        self.spent[pool] += math.prod(size)
-        if self._pools is None:
+    def _take(self, kind: str, size: Size) -> Array:
+        start = self.used[kind]
+        self.used[kind] += math.prod(size)
+        if self._numbers is None:
             return jnp.zeros(size)
-        return jax.lax.slice(self._pools[pool], (start,), (self.spent[pool],)).reshape(size)
+        return jax.lax.slice(self._numbers[kind], (start,), (self.used[kind],)).reshape(size)
 
     def normal(self, size: Size = ()) -> Array:
         return self._take("normal", size)
@@ -70,12 +70,12 @@ class Dice:
         return jnp.asarray(chosen)
 
 
-def roll(key: PRNGKeyArray, stage: Callable[..., Result], *arguments: Any) -> Result:
-    """Run `stage(dice, *arguments)`, after a dry trace has counted the numbers it needs."""
-    counter = Dice()
+def run_with_pool(key: PRNGKeyArray, stage: Callable[..., Result], *arguments: Any) -> Result:
+    """Run `stage(pool, *arguments)`, after a dry trace has counted the numbers it needs."""
+    counter = RandomPool()
     jax.eval_shape(lambda: stage(counter, *arguments))
-    uniforms = counter.spent["uniform"]
-    pool = jax.random.uniform(key, (uniforms + counter.spent["normal"],), minval=1e-6, maxval=1 - 1e-6)
-    pools = {"uniform": pool[:uniforms], "normal": math.sqrt(2) * jax.lax.erf_inv(2 * pool[uniforms:] - 1)}
+    uniforms = counter.used["uniform"]
+    drawn = jax.random.uniform(key, (uniforms + counter.used["normal"],), minval=1e-6, maxval=1 - 1e-6)
+    numbers = {"uniform": drawn[:uniforms], "normal": math.sqrt(2) * jax.lax.erf_inv(2 * drawn[uniforms:] - 1)}
     # Without the barrier XLA may copy the generator into every kernel that reads a slice.
-    return stage(Dice(jax.lax.optimization_barrier(pools)), *arguments)
+    return stage(RandomPool(jax.lax.optimization_barrier(numbers)), *arguments)
