@@ -1,14 +1,16 @@
 """What a pretraining run computes (`TrainSettings`), and how it is carried out and watched (`RunSettings`)."""
 
 import dataclasses
-import math
 import re
 from pathlib import Path
 from typing import Literal, Self
 
+from tfmjax.ranges import Range, check_ranges
 from tfmjax.table import Shape
 
 LONGEST_AXIS = 2**14
+_COUNT = Range(1, whole=True)
+_SHARE = Range(0, 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +41,7 @@ class TrainSettings:
 
     Attributes:
         size: The model's named size. Unset, it is that of init_from, or else small.
-        solver: Whether the model has its kernel solver. Unset, it is as in init_from, or else on.
+        solver: Whether the model has its Gaussian process. Unset, it is as in init_from, or else on.
         model_options: Other changes to the size's ModelConfig, as NAME=JSON_VALUE,...
         init_from: A checkpoint or workdir whose weights start the run.
         shapes: The batches that steps cycle through, as ROWSxQUERIESxCOLUMNSxTABLES,... An entry may repeat.
@@ -61,7 +63,7 @@ class TrainSettings:
         clip_norm: The largest global norm of a gradient.
         average_steps: The longest memory of the averaged weights. It never exceeds a twentieth of the steps so far.
         crls_share: The share of CRLS in the loss; the rest is CRPS.
-        float64: Whether the solver runs in float64. Unset, it does so everywhere but on TPUs.
+        float64: Whether the Gaussian process runs in float64. Unset, it does so everywhere but on TPUs.
     """
 
     size: str | None = None
@@ -96,13 +98,22 @@ class TrainSettings:
             raise ValueError("shapes needs at least one entry, as in 256x64x16x8.")
         if self.exclude is not None and self.tables is None:
             raise ValueError("exclude names tables to leave out of the folder given as tables, and none was given.")
-        _require_within(self, ("accumulate", "steps", "average_steps"), 1)
-        _require_within(self, ("warmup_steps", "weight_decay", "l2_penalty"), 0)
-        _require_within(self, ("real_share", "decay_share", "crls_share"), 0, 1)
-        _require_within(self, ("seed",), 0, 2**32 - 1)
-        for name in ("max_minutes", "learning_rate", "clip_norm"):
-            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
-                raise ValueError(f"{name} must be positive and finite, not {value}.")
+        check_ranges(
+            self,
+            accumulate=_COUNT,
+            steps=Range(1, whole=True, optional=True),
+            max_minutes=Range(0, above=True, optional=True),
+            seed=Range(0, 2**32 - 1, whole=True),
+            real_share=_SHARE,
+            learning_rate=Range(0, above=True),
+            warmup_steps=Range(0, whole=True),
+            decay_share=_SHARE,
+            weight_decay=Range(0),
+            l2_penalty=Range(0),
+            clip_norm=Range(0, above=True),
+            average_steps=_COUNT,
+            crls_share=_SHARE,
+        )
 
     @property
     def distinct_shapes(self) -> tuple[BatchShape, ...]:
@@ -142,15 +153,13 @@ class RunSettings:
     time_shapes: bool = True
 
     def __post_init__(self) -> None:
-        _require_within(self, ("log_steps", "validation_steps", "validation_batches"), 1)
-        _require_within(self, ("checkpoint_minutes", "max_skipped"), 0)
-        if min(self.snapshots, default=1) < 1:
-            raise ValueError(f"snapshots are step numbers from 1 up, not {min(self.snapshots)}.")
-
-
-def _require_within(settings: object, names: tuple[str, ...], low: float, high: float = math.inf) -> None:
-    for name in names:
-        value = getattr(settings, name)
-        if value is not None and not (low <= value <= high and math.isfinite(value)):
-            bounds = f"finite and at least {low}" if high == math.inf else f"between {low} and {high}"
-            raise ValueError(f"{name} must be {bounds}, not {value}.")
+        check_ranges(
+            self,
+            checkpoint_minutes=Range(0),
+            log_steps=_COUNT,
+            validation_steps=_COUNT,
+            validation_batches=_COUNT,
+            max_skipped=Range(0, whole=True),
+        )
+        for step in self.snapshots:
+            _COUNT.check("Each of snapshots", step)
