@@ -66,7 +66,7 @@ def _ours(checkpoint: Path | None, settings: RecipeSettings, protocol: Protocol)
     model = functools.cache(lambda: load_model(checkpoint))
     return Subject(
         OURS,
-        plain({"weights": weights_hash(checkpoint), "settings": vars(settings), "protocol": vars(protocol)}),
+        plain({"weights": weights_hash(checkpoint), "settings": vars(settings), "protocol": protocol.terms()}),
         lambda task, train, test: forecast_fold(model(), task, train, test, settings).to_arrays(),
         lambda arrays: ablations.score_variants(Forecasts.from_arrays(arrays), settings),
     )
@@ -77,7 +77,10 @@ def _rival(rival: Contender, protocol: Protocol) -> Subject:
     return Subject(
         rival.name,
         rival.terms(protocol),
-        lambda task, train, test: [np.sort(forecast(rival.build(), task, train, test)[0]), task.y[test]],
+        lambda task, train, test: [
+            np.sort(forecast(rival.build(), task.take(train), task.take(test).frame)[0]),
+            task.y[test],
+        ],
         lambda arrays: ablations.score_as_is(rival.name, *arrays),
     )
 
@@ -119,7 +122,7 @@ def read_scores(folds: list[tuple[Source, int]], models: list[str], workdir: Pat
 def main(argv: Sequence[str]) -> int:
     values = FlagValues()
     for kind in (Run, Audit, Protocol, RecipeSettings):
-        flags.define(values, kind, skip=("groups", "time", "recipe"))
+        flags.define(values, kind, skip=("groups", "time", "perturbation", "recipe"))
     if extra := flags.parse(values, [argv[0], f"--flagfile={PUBLISHED_FLAGS}", *argv[1:]], usage=__doc__):
         raise ValueError(f"Unexpected argument {extra[0]!r}. Separate the entries of a list with commas.")
     run, audit, protocol = flags.read(values, Run), flags.read(values, Audit), flags.read(values, Protocol)

@@ -1,10 +1,14 @@
 import base64
+import json
 import re
+import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from tfmjax.benchmark.board import load_board
 from tfmjax.benchmark.contenders import contender
@@ -15,6 +19,7 @@ from tfmjax.benchmark.results import Workdir, succeeded
 from tfmjax.benchmark.seal import seal_of
 
 LINE = "line=toy_models:Line"
+RESULTS = Path(__file__).parents[2] / "results"
 
 
 def edit(workdir, change):
@@ -113,9 +118,56 @@ def test_the_page_needs_no_other_file_and_names_stay_text(run, folder):
 
 
 def test_the_committed_results_are_sound_and_carry_todays_seals():
-    workdir = Workdir(Path(__file__).parents[2] / "results")
+    workdir = Workdir(RESULTS)
     results = workdir.results().query("model in ('forest', 'conformal', 'catboost', 'ngboost')")
     assert not results.empty
     assert succeeded(results).all()
     for model, rows in results.groupby("model"):
-        assert set(rows["seal"]) == {seal_of(contender(model).terms(Protocol()))}
+        specification = f"{model}:categories=false" if model in ("conformal", "catboost") else model
+        assert set(rows["seal"]) == {seal_of(contender(specification).terms(Protocol()))}
+
+
+def test_catboost_with_categories_is_not_merged_with_catboost_on_label_codes(run, tmp_path):
+    shutil.copytree(RESULTS, tmp_path / "out", ignore=shutil.ignore_patterns("rows", "shipped"))
+    with pytest.raises(ValueError, match=r"settings\.categories: absent -> true"):
+        run("conformal")
+
+
+def test_a_folder_of_format_1_opens_whole_and_takes_new_folds(run, fits):
+    workdir, _ = run(LINE, tables=["a"], only_folds=[0, 1])
+    edit(workdir, lambda rows: rows.loc[:, :"error"])
+    workdir.seals_file.write_text(json.dumps(workdir.seals() | {"format_version": 1}))
+    old = pd.read_csv(workdir.results_file)
+    assert list(old) == list(pd.read_csv(RESULTS / "results.csv"))
+    assert "| line | 1.000 | n/a | n/a | n/a | n/a |" in as_markdown(load_board([workdir], only_folds=[0, 1]))
+
+    run(LINE, "marginal", tables=["a"])
+    new = pd.read_csv(workdir.results_file)
+    assert len(fits) == 5
+    assert json.loads(workdir.seals_file.read_text())["format_version"] == 2
+    pd.testing.assert_frame_equal(new.loc[:1, list(old)], old)
+    assert load_board([workdir]).means("bias").isna().loc["a"].to_dict() == {"line": True, "marginal": False}
+
+
+def test_perturbed_results_are_named_and_never_stand_beside_plain_ones(run):
+    plain, _ = run(LINE, tables=["a"])
+    wild = Protocol(perturbation="wild_target")
+    with pytest.raises(ValueError, match='perturbation: absent -> "wild_target"'):
+        run(LINE, tables=["b"], protocol=wild)
+    perturbed, _ = run("marginal", name="wild", tables=["a"], protocol=wild)
+    with pytest.raises(ValueError, match='perturbation: absent -> "wild_target"'):
+        load_board([plain, perturbed])
+    assert as_markdown(load_board([perturbed])).startswith("# Board under the perturbation wild_target")
+
+
+def test_standard_errors_and_tail_shares_are_those_of_the_pooled_rows(run, folder):
+    pd.read_csv(folder / "a.csv")[:50].to_csv(folder / "a.csv", index=False)
+    workdir, _ = run("narrow=toy_models:Line:spread=0.3")
+    board = load_board([workdir])
+    rows = np.concatenate(list(workdir.row_scores("b", "narrow").values()))[:, 0]
+    assert board.standard_errors("crps").loc["b", "narrow"] == pytest.approx(stats.sem(rows), rel=0.05)
+    shares = board.means("above_0.999")["narrow"]
+    assert board.pooled("above_0.999")["narrow"] == pytest.approx(shares @ [50, 100, 100] / 250)
+    assert "| 3 of 3 |" in as_markdown(board)
+    edit(workdir, lambda rows: rows.assign(bias=rows["bias"].mask(rows["table"] == "c", "-0.5")))
+    assert "| 2 of 3 |" in as_markdown(load_board([workdir]))

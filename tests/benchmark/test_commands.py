@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from tfmjax import TFMRegressor
 from tfmjax.benchmark.results import SECONDS, Workdir
 from tfmjax.checkpoint import weights_hash
 from tfmjax.cli import board, evaluate, ladder, scoring
+from tfmjax.distribution import QuantileDistribution
 
 LINE = "line=toy_models:Line"
 
@@ -72,7 +74,7 @@ def test_tfmjax_is_scored_like_any_rival(folder, tmp_path, tiny_checkpoint):
     assert crps["tfmjax"] < 0.7 * crps["marginal"]
 
 
-def test_the_wrapper_hands_scoringbench_our_quantiles_and_the_training_range(monkeypatch):
+def test_the_wrapper_hands_scoringbench_our_tails_and_the_training_range(monkeypatch):
     class ProbabilisticWrapper:
         def _set_train_range(self, y):
             self._y_train_range = (min(y), max(y))
@@ -83,11 +85,17 @@ def test_the_wrapper_hands_scoringbench_our_quantiles_and_the_training_range(mon
     harness = types.SimpleNamespace(**locals())
     for name in ("", ".univariate", ".univariate.wrappers", ".univariate.wrappers.quantile_based"):
         monkeypatch.setitem(sys.modules, f"scoringbench{name}", harness)
-    monkeypatch.setattr(TFMRegressor, "fit", lambda self, X, y: self)
-    monkeypatch.setattr(TFMRegressor, "predict_quantiles", lambda self, X: (X, self.finetune_steps))
+    normal = QuantileDistribution(stats.norm.ppf(np.arange(1, 1000) / 1000)[None])
+    seen = []
+    monkeypatch.setattr(TFMRegressor, "fit", lambda self, X, y: seen.append((X, self.finetune_steps)))
+    monkeypatch.setattr(TFMRegressor, "predict_quantiles", lambda self, X, levels: normal.ppf(levels))
 
     wrapper = importlib.import_module("tfmjax.benchmark.scoringbench_wrapper").TFMWrapper(finetune_steps=3)
-    quantiles, levels, train_range = wrapper.fit("rows", [4, 1, 9]).predict_distribution("queries")
+    codes = pd.DataFrame({"shop": np.int8([0, 1, 0])})
+    quantiles, levels, train_range = wrapper.fit(codes, [4, 1, 9]).predict_distribution(codes[:1])
     assert isinstance(wrapper, ProbabilisticWrapper)
-    assert (quantiles, train_range) == (("queries", 3), (1, 9))
-    np.testing.assert_array_equal(levels, np.arange(1, 1000) / 1000)
+    assert (seen[0][0]["shop"].dtype, seen[0][1], train_range) == ("category", 3, (1, 9))
+    assert (levels[0], 1 - levels[-1]) == pytest.approx((1e-6, 1e-6))
+    assert set(levels) > set(np.arange(1, 1000) / 1000)
+    assert (np.diff(levels) > 0).all()
+    np.testing.assert_allclose(quantiles[0], stats.norm.ppf(levels), rtol=0.15, atol=1e-9)

@@ -53,6 +53,17 @@ def test_point_metrics_use_the_median_for_mae_and_the_mean_otherwise(normal):
     assert metrics["sharpness"] == pytest.approx(quantiles.std(axis=1).mean())
 
 
+def test_the_means_errors_and_the_shares_beyond_the_outer_quantiles(normal):
+    mean, scale, _, y = normal
+    shifted = stats.norm(mean + 0.5, scale / 2)
+    metrics, _, rows = measure(shifted.ppf(LEVELS[:, None]).T, y)
+    errors = mean + 0.5 - y
+    expected = {"bias": errors.mean(), "bias_se": stats.sem(errors), "mae_of_mean": np.abs(errors).mean()}
+    expected |= {"below_0.001": np.mean(shifted.cdf(y) < 0.001), "above_0.999": np.mean(shifted.sf(y) < 0.001)}
+    expected["crps_se"] = stats.sem(rows[:, 0])
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected)
+
+
 def test_pit_ks_is_the_distance_of_the_true_pit_from_uniform(normal):
     mean, scale, quantiles, y = normal
     narrow = mean[:, None] + 0.5 * (quantiles - mean[:, None])

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -33,6 +35,23 @@ def test_no_group_and_no_instant_falls_on_both_sides(fold):
     assert not set(labels[train]) & set(labels[test])
     train, test = Protocol().split(200, fold, time=labels)
     assert labels[train].max() < labels[test].min()
+
+
+@pytest.mark.parametrize("rows", [11, 506, 5000])
+def test_a_holdout_is_scikit_learns_split_of_all_the_rows_in_its_order(rows):
+    shuffled, cut = np.random.RandomState(42).permutation(rows), math.ceil(0.3 * rows)
+    train, test = Protocol(holdout=0.3).split(rows, 0)
+    assert (list(train), list(test), Protocol(holdout=0.3).select()) == (
+        list(shuffled[cut:]),
+        list(shuffled[:cut]),
+        [0],
+    )
+
+
+@pytest.mark.parametrize("settings", [{"holdout": 30}, {"holdout": 0}, {"train_rows": 100}, {"time": "day"}])
+def test_a_holdout_refuses_what_it_cannot_honour(settings):
+    with pytest.raises(ValueError, match=next(iter(settings))):
+        Protocol(**{"holdout": 0.3} | settings)
 
 
 def test_impossible_folds_are_refused():

@@ -22,7 +22,14 @@ class Spy(rivals.Rival):
 
 
 @pytest.mark.parametrize(
-    "specification", ["forest:trees=20", "catboost:iterations=25", "conformal:iterations=30", "ngboost:iterations=60"]
+    "specification",
+    [
+        "forest:trees=20",
+        "catboost:iterations=25",
+        "conformal:iterations=30",
+        "tuned:iterations=30",
+        "ngboost:iterations=60",
+    ],
 )
 def test_each_rival_beats_the_marginal(specification):
     model = contender(specification).build()
@@ -44,6 +51,26 @@ def test_gaps_and_new_levels_are_filled_from_the_training_rows_alone():
     np.testing.assert_array_equal(
         Spy().fit(train, np.ones(4)).predict_quantiles(test), [[2, 1, 0], [2, 1, 0], [500, 0, 0]]
     )
+
+
+def test_catboost_gets_categories_with_a_level_for_the_unknown():
+    pytest.importorskip("catboost")
+    frame = pd.DataFrame({"n": np.arange(40.0), "word": ["b", "c", "d", None] * 10})
+    y = frame["word"].isna() * 10.0 + np.random.default_rng(0).normal(size=40) / 10
+    with_levels, with_codes = (rivals.ConformalCatBoost(100, categories=flag).fit(frame, y) for flag in (True, False))
+    assert [model.model_.get_cat_feature_indices() for model in (with_levels, with_codes)] == [[1], []]
+    medians = with_levels.predict_quantiles(pd.DataFrame({"n": 5.0, "word": ["b", None, "new"]}))[:, 499]
+    np.testing.assert_allclose(medians, [0, 10, 10], atol=2)
+
+
+def test_the_tuned_rival_covers_both_the_quiet_and_the_noisy_rows():
+    pytest.importorskip("catboost")
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=3000), "noisy": rng.integers(2, size=3000)})
+    y = (frame["x"] + (0.3 + 2 * frame["noisy"]) * rng.normal(size=3000)).to_numpy()
+    quantiles = rivals.TunedCatBoost(100).fit(frame[:600], y[:600]).predict_quantiles(frame[600:])
+    covered = pd.Series((quantiles[:, 49] < y[600:]) & (y[600:] < quantiles[:, 949]))
+    np.testing.assert_allclose(covered.groupby(frame["noisy"][600:].to_numpy()).mean(), 0.9, atol=0.07)
 
 
 def test_99_quantiles_of_a_normal_extend_to_its_999():

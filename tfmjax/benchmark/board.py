@@ -26,8 +26,21 @@ class Board:
 
     def means(self, *metrics: str) -> pd.DataFrame:
         """The mean over folds of a metric, or of a sum of them, with shape [tables, models]."""
-        values = self.results.set_index(KEY)[list(metrics)].sum(axis=1)
-        return values.groupby(["table", "model"]).mean().unstack().loc[self.tables, list(self.models)]
+        return self._totals(self.results[list(metrics)].sum(axis=1, skipna=False)) / len(self.folds)
+
+    def standard_errors(self, metric: str) -> pd.DataFrame:
+        """The standard error of `means(metric)` from sampling the test rows, which count as independent."""
+        return self._totals(self.results[f"{metric}_se"] ** 2) ** 0.5 / len(self.folds)
+
+    def pooled(self, share: str) -> pd.Series:
+        """By model, a share among all the test rows of all the tables."""
+        rows = self.results["test_rows"]
+        return self._totals(self.results[share] * rows).sum(skipna=False) / self._totals(rows).sum()
+
+    def _totals(self, values: pd.Series) -> pd.DataFrame:
+        """Sums over folds, as [tables, models]. A sum is NaN if a fold of format 1 lacks its value."""
+        totals = values.groupby([self.results["table"], self.results["model"]]).sum(min_count=len(self.folds))
+        return totals.unstack().loc[self.tables, list(self.models)]
 
     def pit_shares(self, model: str) -> np.ndarray:
         """The share of rows in each bin of the PIT histogram. Each table weighs the same."""
@@ -64,7 +77,9 @@ def load_board(
     hashes = _agreed([run["tables"] for run in seals], tables, "scored other data under one table's name")
     first = next(iter(terms))
     for name in terms:
-        require_same(terms[first]["protocol"], terms[name]["protocol"], f"{first} and {name} ran on different folds:")
+        require_same(
+            terms[first]["protocol"], terms[name]["protocol"], f"{first} and {name} ran under different protocols:"
+        )
     protocol = Protocol(**terms[first]["protocol"])
     folds = protocol.select(only_folds)
 

@@ -19,6 +19,7 @@ BUILT_IN = {
     "forest": "tfmjax.benchmark.rivals:Forest",
     "catboost": "tfmjax.benchmark.rivals:QuantileCatBoost",
     "conformal": "tfmjax.benchmark.rivals:ConformalCatBoost",
+    "tuned": "tfmjax.benchmark.rivals:TunedCatBoost",
     "ngboost": "tfmjax.benchmark.rivals:NGBoost",
     "tabicl": "tfmjax.benchmark.rivals:TabICL",
     "marginal": "tfmjax.benchmark.rivals:Marginal",
@@ -37,7 +38,7 @@ class Contender:
 
     def terms(self, protocol: Protocol) -> Terms:
         """Everything that the seal covers."""
-        return {**self.identity, "protocol": dataclasses.asdict(protocol)}
+        return {**self.identity, "protocol": protocol.terms()}
 
     def load_library(self) -> None:
         """Import a built-in rival's library, so that its absence shows at once and no fold is timed with the import."""
@@ -96,6 +97,9 @@ def _identity(kind: str, model: Any, given: Mapping[str, Any]) -> Terms:
         settings = {name: value for name, value in settings.items() if name not in _UNSEALED}
     else:
         weights = model.weights_hash() if hasattr(model, "weights_hash") else None
+    if kind in BUILT_IN and settings.get("categories") is False:
+        # Label codes were all that results format 1 knew, so this keeps its seals.
+        del settings["categories"]
     return {"kind": kind, "settings": plain(settings), "weights": weights}
 
 

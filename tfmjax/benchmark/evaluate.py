@@ -7,18 +7,21 @@ import itertools
 import re
 import sys
 import time
+import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from tqdm import tqdm
+import pandas as pd
 
 from tfmjax.benchmark.contenders import Contender
 from tfmjax.benchmark.metrics import measure
+from tfmjax.benchmark.perturbations import PERTURBATIONS
 from tfmjax.benchmark.protocol import Protocol
 from tfmjax.benchmark.results import KEY, SECONDS, Workdir, succeeded
 from tfmjax.benchmark.seal import seal_of
 from tfmjax.benchmark.sources import Source, Task
+from tfmjax.progress import progress_bar
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,9 +85,11 @@ def evaluate(
 
     failures = []
     total = len(share) * len(contenders)
-    with tqdm(total=total, initial=total - len(jobs), unit="fold", disable=not progress) as bar:
+    with progress_bar(total=total, initial=total - len(jobs), unit="fold", show=progress) as bar:
         for source, table_jobs in itertools.groupby(jobs, lambda job: job.source):
-            task = _load(source, protocol, progress)
+            task = _load(source, protocol)
+            if progress and isinstance(task, Task) and task.skipped:
+                bar.write(f"{source.name}: skipped {task.skipped} rows without a target.", sys.stderr)
             for job in table_jobs:
                 label = f"{job.contender.name} on {source.name}, fold {job.fold}"
                 bar.set_postfix_str(label)
@@ -105,23 +110,25 @@ def run_fold(job: Job, task: Task | Exception, protocol: Protocol) -> tuple[dict
     try:
         if isinstance(task, Exception):
             raise task
-        train, test = protocol.split(len(task.y), job.fold, **task.structure)
-        quantiles, seconds = forecast(job.contender.build(), task, train, test)
-        metrics, pit_counts, row_scores = measure(quantiles, task.y[test])
+        train, test = map(task.take, protocol.split(len(task.y), job.fold, **task.structure))
+        if protocol.perturbation:
+            rng = np.random.default_rng([protocol.split_seed, job.fold, zlib.crc32(job.source.name.encode())])
+            train, test = PERTURBATIONS[protocol.perturbation](train, test, rng)
+        quantiles, seconds = forecast(job.contender.build(), train, test.frame)
+        metrics, pit_counts, row_scores = measure(quantiles, test.y)
     except Exception as error:
         return row | {"error": " ".join(f"{type(error).__name__}: {error}".split())}, None
     row |= metrics | dict(zip(SECONDS, np.round(seconds, 6).tolist(), strict=True))
-    sizes = {"train_rows": len(train), "test_rows": len(test), "pit_counts": " ".join(map(str, pit_counts))}
+    sizes = {"train_rows": len(train.y), "test_rows": len(test.y), "pit_counts": " ".join(map(str, pit_counts))}
     return row | sizes, row_scores
 
 
-def forecast(model: Any, task: Task, train: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The test rows' quantiles from a fit on the training rows, and `SECONDS`."""
+def forecast(model: Any, train: Task, queries: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The queries' quantiles from a fit on the training rows, and `SECONDS`."""
     accepted = inspect.signature(model.fit).parameters
-    structure = {role: values[train] for role, values in task.structure.items() if role in accepted}
-    frame, queries = (task.frame.iloc[rows].reset_index(drop=True) for rows in (train, test))
+    structure = {role: values for role, values in train.structure.items() if role in accepted}
     start = _clocks()
-    model.fit(frame, task.y[train], **structure)
+    model.fit(train.frame, train.y, **structure)
     fitted = _clocks()
     # The conversion waits for a device that is still computing.
     quantiles = np.asarray(model.predict_quantiles(queries))
@@ -132,11 +139,8 @@ def _clocks() -> tuple[float, float]:
     return time.perf_counter(), time.process_time()
 
 
-def _load(source: Source, protocol: Protocol, progress: bool) -> Task | Exception:
+def _load(source: Source, protocol: Protocol) -> Task | Exception:
     try:
-        task = source.load(protocol)
+        return source.load(protocol)
     except Exception as error:
         return error
-    if progress and task.skipped:
-        tqdm.write(f"{source.name}: skipped {task.skipped} rows without a target.", sys.stderr)
-    return task

@@ -11,6 +11,8 @@ METRICS = (
     *(f"{name}_{percent}" for percent in COVERAGES for name in ("coverage", "interval_score")),
     *("pit_ks", "sharpness", "mae", "rmse", "r2"),
 )
+# Results of format 1 lack these.
+DIAGNOSTICS = ("crps_se", "mae_of_mean", "bias", "bias_se", "below_0.001", "above_0.999")
 # Kept for each test row, for paired tests.
 ROW_SCORES = ("crps", "crls")
 PIT_BINS = 20
@@ -20,7 +22,7 @@ def measure(quantiles: np.ndarray, y: np.ndarray) -> tuple[dict[str, float], np.
     """Score forecasts of shape [rows, 999]. Crossing quantiles are sorted first.
 
     Returns:
-        The value of each of `METRICS`, the PIT histogram's counts, and `ROW_SCORES` with shape [rows, 2].
+        The value of each of `METRICS` and `DIAGNOSTICS`, the PIT histogram's counts, and `ROW_SCORES` as [rows, 2].
 
     Raises:
         ValueError: if the shape is wrong, or a quantile or a metric is not finite.
@@ -36,10 +38,12 @@ def measure(quantiles: np.ndarray, y: np.ndarray) -> tuple[dict[str, float], np.
         scores = dict(zip(WEIGHTS, weighted_scores(quantiles, y, np.stack(list(WEIGHTS.values()))).T, strict=True))
         for percent in COVERAGES:
             scores[f"coverage_{percent}"], scores[f"interval_score_{percent}"] = interval(quantiles, y, percent)
+        scores |= {"below_0.001": y < quantiles[:, 0], "above_0.999": y > quantiles[:, -1]}
         metrics = {name: float(np.mean(values)) for name, values in scores.items()} | _point_metrics(quantiles, y)
+        metrics["crps_se"] = _standard_error(scores["crps"])
     pit = randomised_pit(quantiles, y)
     metrics["pit_ks"] = float(stats.ks_1samp(pit, lambda level: level, method="asymp").statistic)
-    if overflowed := [name for name in METRICS if not np.isfinite(metrics[name])]:
+    if overflowed := [name for name in (*METRICS, *DIAGNOSTICS) if not np.isfinite(metrics[name])]:
         raise ValueError(f"Not finite: {', '.join(overflowed)}.")
     counts = np.histogram(pit, PIT_BINS, range=(0, 1))[0]
     return metrics, counts, np.column_stack([scores[name] for name in ROW_SCORES])
@@ -62,10 +66,18 @@ def _point_metrics(quantiles: np.ndarray, y: np.ndarray) -> dict[str, float]:
     offsets = quantiles - median[:, None]
     shift = offsets.mean(axis=1)
     variance = np.einsum("rk,rk->r", offsets, offsets) / len(LEVELS) - shift**2
-    squared_error = np.mean((y - median - shift) ** 2)
+    errors = median - y + shift
+    squared_error = np.mean(errors**2)
     return {
         "sharpness": float(np.sqrt(variance).mean()),
         "mae": float(np.abs(y - median).mean()),
         "rmse": float(np.sqrt(squared_error)),
         "r2": float(1 - squared_error / y.var()) if np.ptp(y) else float(squared_error == 0),
+        "mae_of_mean": float(np.abs(errors).mean()),
+        "bias": float(errors.mean()),
+        "bias_se": _standard_error(errors),
     }
+
+
+def _standard_error(values: np.ndarray) -> float:
+    return float(values.std() / np.sqrt(max(len(values) - 1, 1)))

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 import pandas as pd
@@ -27,7 +27,7 @@ class Section(NamedTuple):
 
 
 def as_markdown(board: Board) -> str:
-    lines = ["# Board", "", _escape(_scope(board))]
+    lines = [f"# {_title(board)}", "", _escape(_scope(board))]
     for title, note, cells, labels in (*_rankings(board), *_details(board)):
         rule = "|" + "|".join("---" if column < labels else "--:" for column in range(cells.shape[1])) + "|"
         lines += ["", f"## {title}", "", note, "", _row(cells.columns), rule, *map(_row, cells.to_numpy())]
@@ -39,6 +39,7 @@ def as_html(board: Board, subject: str | None = None) -> str:
     (subject,) = pick(order, [subject or (OURS if OURS in order else order[0])], "model")
     environment = jinja2.Environment(loader=jinja2.PackageLoader("tfmjax.benchmark", "."), autoescape=True)
     return environment.get_template("board.html.jinja").render(
+        title=_title(board),
         scope=_scope(board),
         rankings=_rankings(board),
         figures=draw_figures(board, order, subject),
@@ -50,16 +51,21 @@ def _order(board: Board) -> list[str]:
     return list(standings(board.means("crps")).index)
 
 
+def _title(board: Board) -> str:
+    return f"Board under the perturbation {board.protocol.perturbation}" if board.protocol.perturbation else "Board"
+
+
 def _scope(board: Board) -> str:
     protocol = board.protocol
-    some = (
-        f"Only fold {', '.join(map(str, board.folds))} of" if len(board.folds) < protocol.cv_folds else "Means over all"
-    )
-    sentences = [
-        f"Tables: {len(board.tables)}.",
-        f"{some} {protocol.cv_folds} folds, of at most {protocol.train_rows:,} training and "
-        f"{protocol.test_rows:,} test rows, the same for every model.",
-    ]
+    if protocol.holdout:
+        folds = f"One split of all the rows, with {protocol.holdout:.0%} to test on"
+    else:
+        some = f"Only fold {', '.join(map(str, board.folds))} of"
+        folds = (
+            f"{some if board.folds != protocol.select() else 'Means over all'} {protocol.cv_folds} folds, of at most "
+            f"{protocol.train_rows:,} training and {protocol.test_rows:,} test rows"
+        )
+    sentences = [f"Tables: {len(board.tables)}.", f"{folds}, the same for every model."]
     if protocol.time or protocol.groups:
         sentences.append(f"Folds are split by the column {protocol.time or protocol.groups}.")
     if board.left_out:
@@ -83,7 +89,7 @@ def _rankings(board: Board) -> list[Section]:
             "best on that table. Places are in brackets."
         )
         sections.append(Section(score.upper(), note, _named(pd.DataFrame(cells), "Model")))
-    return [*sections, _calibration_and_cost(board)]
+    return [*sections, _calibration_and_cost(board), _mean_and_tails(board)]
 
 
 def _calibration_and_cost(board: Board) -> Section:
@@ -108,10 +114,47 @@ def _calibration_and_cost(board: Board) -> Section:
     return Section("Calibration, point error and time", note, _named(cells, "Model"))
 
 
+def _mean_and_tails(board: Board) -> Section:
+    bias, errors = board.means("bias"), board.means("mae_of_mean")
+    unbiased = (bias.abs() <= 2 * board.standard_errors("bias")).sum().where(bias.notna().all())
+    cells = {
+        "RMSE": _written(to_best(board.means("rmse")).median(), "{:.3f}"),
+        "MAE of the mean": _written(to_best(errors).median(skipna=False), "{:.3f}"),
+        "Tables with bias within 2 standard errors": _written(unbiased, f"{{:.0f}} of {len(board.tables)}"),
+        "Below the 0.001 quantile": _written(board.pooled("below_0.001"), "{:.4f}"),
+        "Above the 0.999 quantile": _written(board.pooled("above_0.999"), "{:.4f}"),
+    }
+    note = (
+        "RMSE and MAE are medians over tables, each over the table's best. The last two columns are shares of all the "
+        "test rows, which are 0.001 for a true forecast, or less if the target is discrete."
+    )
+    return Section("The mean and the tails", note, _named(pd.DataFrame(cells).loc[_order(board)], "Model"))
+
+
+def _by_table(board: Board) -> list[Section]:
+    def with_errors(metric: str) -> pd.DataFrame:
+        return _written(board.means(metric), "{:.4g}") + _written(board.standard_errors(metric), " ± {:.2g}", "")
+
+    sections = {
+        "CRPS": with_errors("crps"),
+        "90% coverage": _written(board.means("coverage_90"), "{:.3f}"),
+        "RMSE": _written(board.means("rmse"), "{:.4g}"),
+        "MAE of the mean": _written(board.means("mae_of_mean"), "{:.4g}"),
+        "Bias of the mean": with_errors("bias"),
+    }
+    notes = {
+        "CRPS": "In each target's own units, with one standard error.",
+        "Bias of the mean": "Forecast minus outcome, with one standard error.",
+    }
+    return [
+        Section(f"{title} by table", notes.get(title, "Means over folds."), _named(cells[_order(board)], "Table name"))
+        for title, cells in sections.items()
+    ]
+
+
 def _details(board: Board) -> list[Section]:
     order = _order(board)
     pairs = [_pairs(board, score) for score in ROW_SCORES if len(order) > 1]
-    by_table = board.means("crps")[order].map("{:.4g}".format)
     terms = [board.models[model] for model in order]
     seals = {
         "Model": order,
@@ -122,7 +165,7 @@ def _details(board: Board) -> list[Section]:
     }
     return [
         *pairs,
-        Section("CRPS by table", "In each target's own units.", _named(by_table, "Table name")),
+        *_by_table(board),
         Section("Seals", "One set of settings and weights served every table.", pd.DataFrame(seals), len(seals)),
     ]
 
@@ -141,6 +184,11 @@ def _pairs(board: Board, score: str) -> Section:
         "and 2. p is from a two-sided paired Wilcoxon test of the log ratios, corrected over these pairs."
     )
     return Section(f"{score.upper()}, pair by pair", note, pd.DataFrame(cells), 2)
+
+
+def _written(values: Any, form: str, unknown: str = "n/a") -> Any:
+    """A series or a frame as text. Folds of results format 1 leave some values unknown."""
+    return values.map(lambda value: unknown if pd.isna(value) else form.format(value))
 
 
 def _placed(values: pd.Series, form: str) -> pd.Series:

@@ -1,29 +1,31 @@
 """A run's folder: `results.csv`, `seals.json`, and each test row's scores under `rows/`.
 
 Every file is replaced whole, under a lock. So a kill leaves no half-written result, and shards can share a folder.
+Format 2 appends the columns `DIAGNOSTICS` to format 1, whose folds are read with those cells empty.
 """
 
-import contextlib
 import csv
-import fcntl
 import io
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from filelock import BaseFileLock, FileLock
 
-from tfmjax.benchmark.metrics import METRICS
+from tfmjax.atomic import replacing
+from tfmjax.benchmark.metrics import DIAGNOSTICS, METRICS
 from tfmjax.benchmark.seal import Terms, require_same, seal_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KEY = ["table", "model", "fold"]
 SECONDS = ("fit_seconds", "predict_seconds", "fit_cpu_seconds", "predict_cpu_seconds")
 NUMBERS = [*METRICS, *SECONDS]
-COLUMNS = [*KEY, *NUMBERS, "train_rows", "test_rows", "pit_counts", "seal", "table_hash", "error"]
+_FORMAT_1_COLUMNS = [*KEY, *NUMBERS, "train_rows", "test_rows", "pit_counts", "seal", "table_hash", "error"]
+COLUMNS = [*_FORMAT_1_COLUMNS, *DIAGNOSTICS]
 # A spreadsheet would run a table name that starts with one of these. The last is the escape itself.
 _FORMULA_STARTS = tuple("=+-@\t'")
 
@@ -50,14 +52,15 @@ class Workdir:
             version = seals["format_version"]
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{self.seals_file} is damaged: {error!r}") from error
-        if version != FORMAT_VERSION:
-            raise ValueError(f"{self.path} has format version {version}; this version reads {FORMAT_VERSION}.")
-        return seals
+        if version not in (1, FORMAT_VERSION):
+            raise ValueError(f"{self.path} has format version {version}; this version reads 1 to {FORMAT_VERSION}.")
+        return seals | {"format_version": FORMAT_VERSION}
 
     def results(self) -> pd.DataFrame:
         """One row for each table, model and fold. Whatever is not a number where one belongs becomes NaN."""
         results = pd.read_csv(io.StringIO(_line(COLUMNS) + "".join(self._lines())), dtype=str, na_filter=False)
-        results[NUMBERS] = results[NUMBERS].apply(pd.to_numeric, errors="coerce").astype(float)
+        numbers = [*NUMBERS, *DIAGNOSTICS, "train_rows", "test_rows"]
+        results[numbers] = results[numbers].apply(pd.to_numeric, errors="coerce").astype(float)
         return results.astype({"fold": int}).assign(table=results["table"].str.removeprefix("'"))
 
     def row_scores(self, table: str, model: str) -> dict[int, np.ndarray]:
@@ -84,7 +87,8 @@ class Workdir:
             require_same(old, new, complaint)
             seals["models"] |= models
             seals["tables"] |= tables
-            _replace(self.seals_file, (json.dumps(seals, indent=1, sort_keys=True) + "\n").encode())
+            with replacing(self.seals_file) as file:
+                file.write_bytes((json.dumps(seals, indent=1, sort_keys=True) + "\n").encode())
 
     def record(self, row: Mapping[str, Any], row_scores: np.ndarray | None = None) -> None:
         """Add one fold's result, in place of any earlier one."""
@@ -97,31 +101,28 @@ class Workdir:
                 raise ValueError(f"Another run has since sealed {model} or {table} differently in {self.path}.")
             if row_scores is not None:
                 folds = self.row_scores(table, model) | {row["fold"]: row_scores}
-                archive = io.BytesIO()
-                np.savez_compressed(archive, **{str(fold): folds[fold] for fold in sorted(folds)})  # type: ignore[arg-type]
-                _replace(self._rows_file(table, model), archive.getvalue())
+                with replacing(self._rows_file(table, model)) as file:
+                    np.savez_compressed(file, **{str(fold): folds[fold] for fold in sorted(folds)})  # type: ignore[arg-type]
             lines = [line for line in self._lines() if not line.startswith(key)]
             lines.append(_line([cells.get(name, "") for name in COLUMNS]))
-            _replace(self.results_file, "".join([_line(COLUMNS), *sorted(lines)]).encode())
+            with replacing(self.results_file) as file:
+                file.write_bytes("".join([_line(COLUMNS), *sorted(lines)]).encode())
 
     def _lines(self) -> list[str]:
         """The results as text, which is far quicker to carry over than to parse."""
         if not self.results_file.exists():
             return []
         header, *lines = self.results_file.read_text(encoding="utf-8").split("\n")
-        if header.split(",") != COLUMNS:
+        columns = header.split(",")
+        if columns not in (COLUMNS, _FORMAT_1_COLUMNS):
             raise ValueError(f"{self.results_file} does not have the columns that evaluate writes.")
-        return [line + "\n" for line in lines if line]
+        return [line + "," * (len(COLUMNS) - len(columns)) + "\n" for line in lines if line]
 
     def _rows_file(self, table: str, model: str) -> Path:
         return self.path / "rows" / model / f"{table}.npz"
 
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / ".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+    def _locked(self) -> BaseFileLock:
+        return FileLock(self.path / ".lock")
 
 
 def _line(cells: Sequence[Any]) -> str:
@@ -130,13 +131,3 @@ def _line(cells: Sequence[Any]) -> str:
         f"{cell:.10g}" if isinstance(cell, float) else cell for cell in cells
     )
     return text.getvalue()
-
-
-def _replace(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(".partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)

@@ -3,13 +3,13 @@
 Their libraries load on first use, and the tree models run on one thread: to use more cores, run more shards.
 """
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import interpolate, special
 from sklearn.base import BaseEstimator
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import KFold, train_test_split
 from sklearn.tree import DecisionTreeRegressor
 
 from tfmjax.scores import LEVELS
@@ -18,9 +18,13 @@ PERCENTILES = LEVELS[9::10]
 
 
 class Rival(BaseEstimator):
-    """Prepares a frame as ScoringBench does: label codes, and the training rows' median or mode in each gap."""
+    """Prepares a frame as label codes, with the training rows' median or mode in each gap.
+
+    For a rival that takes `categories`, gaps and unseen levels in a categorical column form a level of their own.
+    """
 
     library = "numpy"
+    categories = False
 
     def fit(self, frame: pd.DataFrame, y: np.ndarray) -> Self:
         self.levels_ = {
@@ -33,6 +37,8 @@ class Rival(BaseEstimator):
             name: column.mode().min() if name in self.levels_ else column.dropna().median()
             for name, column in codes.items()
         }
+        self.categorical_ = [index for index, name in enumerate(codes) if self.categories and name in self.levels_]
+        typical |= dict.fromkeys(codes.columns[self.categorical_], -1)
         self.fill_ = pd.Series(typical, dtype=float).fillna(0.0)
         self._fit(codes.fillna(self.fill_).to_numpy(), np.asarray(y, float))
         return self
@@ -91,31 +97,42 @@ class Forest(Rival):
 class _CatBoost(Rival):
     library = "catboost"
 
-    def __init__(self, iterations: int = 1000, random_state: int = 0) -> None:
+    def __init__(self, iterations: int = 1000, random_state: int = 0, categories: bool = True) -> None:
         self.iterations = iterations
         self.random_state = random_state
+        self.categories = categories
 
-    def _boost(self, x: np.ndarray, y: np.ndarray, loss: str) -> None:
+    def _pool(self, x: np.ndarray, y: np.ndarray | None = None) -> Any:
+        from catboost import Pool
+
+        frame = pd.DataFrame(x).astype(dict.fromkeys(self.categorical_, int))
+        return Pool(frame, y, cat_features=self.categorical_, thread_count=1)
+
+    def _boost(self, x: np.ndarray, y: np.ndarray, loss: str, validation: Any = None, **settings: Any) -> Any:
         from catboost import CatBoostRegressor
 
-        self.model_ = CatBoostRegressor(
+        return CatBoostRegressor(
             self.iterations,
             loss_function=loss,
             random_seed=self.random_state,
             thread_count=1,
             verbose=0,
             allow_writing_files=False,
-        ).fit(x, y)
+            **settings,
+        ).fit(self._pool(x, y), eval_set=validation)
+
+    def _predict(self, model: Any, x: np.ndarray) -> np.ndarray:
+        return model.predict(self._pool(x), thread_count=1)
 
 
 class QuantileCatBoost(_CatBoost):
     """CatBoost fitted to 99 quantiles at once."""
 
     def _fit(self, x: np.ndarray, y: np.ndarray) -> None:
-        self._boost(x, y, "MultiQuantile:alpha=" + ",".join(f"{level:.2f}" for level in PERCENTILES))
+        self.model_ = self._boost(x, y, _quantile_loss(PERCENTILES))
 
     def _quantiles(self, x: np.ndarray) -> np.ndarray:
-        return from_percentiles(self.model_.predict(x, thread_count=1))
+        return from_percentiles(self._predict(self.model_, x))
 
 
 class ConformalCatBoost(_CatBoost):
@@ -123,14 +140,63 @@ class ConformalCatBoost(_CatBoost):
 
     def _fit(self, x: np.ndarray, y: np.ndarray) -> None:
         x, held_out_x, y, held_out_y = train_test_split(x, y, test_size=0.2, random_state=self.random_state)
-        self._boost(x, y, "RMSE")
-        # Level t reads the residual of rank t(n + 1), as split conformal prediction does.
-        self.offsets_ = np.quantile(
-            held_out_y - self.model_.predict(held_out_x, thread_count=1), LEVELS, method="weibull"
-        )
+        self.model_ = self._boost(x, y, "RMSE")
+        self.offsets_ = _conformal_quantiles(held_out_y - self._predict(self.model_, held_out_x))
 
     def _quantiles(self, x: np.ndarray) -> np.ndarray:
-        return self.model_.predict(x, thread_count=1)[:, None] + self.offsets_
+        return self._predict(self.model_, x)[:, None] + self.offsets_
+
+
+class TunedCatBoost(_CatBoost):
+    """CatBoost with early stopping and a search over depths, under conformalised quantile regression.
+
+    Five cross-validated models give the mean, and five more the 0.1, 0.5 and 0.9 quantiles of its residuals. A row's
+    conformity score is its distance from that median over the distance to the outer quantile on its side, which is
+    CQR-m of Sesia and Candès (2020). Scores come from the models that did not train on the row.
+    """
+
+    FOLDS = 5
+    DEPTHS = (4, 6, 8)
+    # The spread is a noisier and simpler function than the mean.
+    RESIDUAL_DEPTH = 4
+    LEARNING_RATE = 0.08
+    PATIENCE = 50
+    # Of the mean absolute residual. Quantiles that cross or touch would make a score infinite.
+    SMALLEST_SPREAD = 0.05
+
+    def _fit(self, x: np.ndarray, y: np.ndarray) -> None:
+        first, *others = folds = list(KFold(self.FOLDS, shuffle=True, random_state=self.random_state).split(x))
+
+        def boost(target: np.ndarray, loss: str, depth: int, train: np.ndarray, held_out: np.ndarray) -> Any:
+            settings = {"depth": depth, "learning_rate": self.LEARNING_RATE, "early_stopping_rounds": self.PATIENCE}
+            return self._boost(x[train], target[train], loss, self._pool(x[held_out], target[held_out]), **settings)
+
+        def out_of_fold(models: list[Any]) -> np.ndarray:
+            parts = [self._predict(model, x[held_out]) for model, (_, held_out) in zip(models, folds, strict=True)]
+            return np.concatenate(parts)[np.argsort(np.concatenate([held_out for _, held_out in folds]))]
+
+        tried = {depth: boost(y, "RMSE", depth, *first) for depth in self.DEPTHS}
+        self.depth_ = min(tried, key=lambda depth: tried[depth].best_score_["validation"]["RMSE"])
+        self.means_ = [tried[self.depth_], *(boost(y, "RMSE", self.depth_, *fold) for fold in others)]
+        residuals = y - out_of_fold(self.means_)
+        self.unit_ = np.abs(residuals).mean()
+        residuals /= self.unit_
+        loss = _quantile_loss(np.array([0.1, 0.5, 0.9]))
+        self.spreads_ = [boost(residuals, loss, self.RESIDUAL_DEPTH, *fold) for fold in folds]
+        median, below, above = self._median_and_spreads(out_of_fold(self.spreads_))
+        distances = residuals[:, None] - median
+        self.scores_ = _conformal_quantiles(distances / np.where(distances < 0, below, above))
+
+    def _quantiles(self, x: np.ndarray) -> np.ndarray:
+        mean, quantiles = (
+            np.mean([self._predict(model, x) for model in models], axis=0) for models in (self.means_, self.spreads_)
+        )
+        median, below, above = self._median_and_spreads(quantiles)
+        return mean[:, None] + self.unit_ * (median + self.scores_ * np.where(self.scores_ < 0, below, above))
+
+    def _median_and_spreads(self, quantiles: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        low, median, high = np.hsplit(np.sort(quantiles), 3)
+        return median, np.maximum(median - low, self.SMALLEST_SPREAD), np.maximum(high - median, self.SMALLEST_SPREAD)
 
 
 class NGBoost(Rival):
@@ -175,6 +241,15 @@ class TabICL(Rival):
 
     def _quantiles(self, x: np.ndarray) -> np.ndarray:
         return self.model_.predict(x, output_type="quantiles", alphas=list(LEVELS))
+
+
+def _quantile_loss(levels: np.ndarray) -> str:
+    return "MultiQuantile:alpha=" + ",".join(f"{level:.2f}" for level in levels)
+
+
+def _conformal_quantiles(scores: np.ndarray) -> np.ndarray:
+    """Level t reads the score of rank t(n + 1), as split conformal prediction does."""
+    return np.quantile(scores, LEVELS, method="weibull")
 
 
 def from_percentiles(percentiles: np.ndarray) -> np.ndarray:

@@ -6,23 +6,21 @@ import numpy as np
 from scoringbench.univariate.wrappers import ProbabilisticWrapper
 from scoringbench.univariate.wrappers.quantile_based import quantiles_to_distribution
 
-from tfmjax.regressor import TFMRegressor
+from tfmjax.benchmark.label_codes import DecodingRegressor
 from tfmjax.scores import LEVELS
 
+# The harness ends a forecast's support at the outermost level given, and its CRTS charges dearly for outcomes past it.
+TAIL = np.geomspace(1e-6, LEVELS[0], 12, endpoint=False)
+WITH_TAILS = np.concatenate([TAIL, LEVELS, 1 - TAIL[::-1]])
 
-class TFMWrapper(ProbabilisticWrapper):
+
+class TFMWrapper(DecodingRegressor, ProbabilisticWrapper):
     """Takes the settings of `TFMRegressor`."""
-
-    def __init__(self, **settings: Any) -> None:
-        self.regressor = TFMRegressor(**settings)
 
     def fit(self, X: Any, y: Any) -> Self:
         self._set_train_range(y)
-        self.regressor.fit(X, y)
-        return self
-
-    def predict(self, X: Any) -> np.ndarray:
-        return self.regressor.predict(X)
+        return super().fit(X, y)
 
     def predict_distribution(self, X: Any) -> Any:
-        return quantiles_to_distribution(self.regressor.predict_quantiles(X), LEVELS, train_range=self._y_train_range)
+        quantiles = self.predict_quantiles(X, WITH_TAILS)
+        return quantiles_to_distribution(quantiles, WITH_TAILS, train_range=self._y_train_range)

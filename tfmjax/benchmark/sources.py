@@ -33,7 +33,11 @@ class Task:
     frame: pd.DataFrame
     y: np.ndarray
     structure: dict[str, np.ndarray]
-    skipped: int
+    skipped: int = 0
+
+    def take(self, rows: np.ndarray) -> "Task":
+        structure = {role: values[rows] for role, values in self.structure.items()}
+        return Task(self.frame.iloc[rows].reset_index(drop=True), self.y[rows], structure)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from absl.flags import FlagValues
 
+from tfmjax.atomic import replacing
 from tfmjax.benchmark.board import load_board
 from tfmjax.benchmark.report import as_html, as_markdown
 from tfmjax.benchmark.results import Workdir
@@ -54,9 +55,9 @@ def main(argv: Sequence[str]) -> int:
     )
     pages = {"board.md": as_markdown(board), "board.html": as_html(board, chosen.subject)}
     output = chosen.output or chosen.workdir[0]
-    output.mkdir(parents=True, exist_ok=True)
     for name, text in pages.items():
-        (output / name).write_text(text, encoding="utf-8")
+        with replacing(output / name) as file:
+            file.write_text(text, encoding="utf-8")
     print(pages["board.md"])
     print(f"Wrote {output / 'board.md'} and {output / 'board.html'}")
     return 0

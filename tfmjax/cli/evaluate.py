@@ -21,8 +21,8 @@ class Batch:
     """Which models this process runs, on which share of the folds.
 
     Attributes:
-        models: Each is [NAME=]KIND[:SETTING=VALUE...]. KIND is tfmjax, forest, catboost, conformal, ngboost, tabicl,
-            marginal, or an import path such as package.module:Class.
+        models: Each is [NAME=]KIND[:SETTING=VALUE...]. KIND is tfmjax, forest, catboost, conformal, tuned, ngboost,
+            tabicl, marginal, or an import path such as package.module:Class.
         shard: Run part i/n of the folds, with i from 0 to n - 1.
     """
 
