@@ -31,10 +31,8 @@ class Range:
     def __contains__(self, value: Any) -> bool:
         if value is None:
             return self.optional
-        kind: type = numbers.Integral if self.whole else numbers.Real
-        if not isinstance(value, kind):
-            return False
-        return self.low <= value <= self.high and value < math.inf and not (self.above and value == self.low)
+        numeric = isinstance(value, numbers.Integral if self.whole else numbers.Real)
+        return numeric and self.low <= value <= self.high and value < math.inf and (value > self.low or not self.above)
 
     def __str__(self) -> str:
         kind = "a whole number" if self.whole else "a number" if self.high < math.inf else "a finite number"
