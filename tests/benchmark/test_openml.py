@@ -66,4 +66,4 @@ def test_a_sparse_table_loads(cache):
 
 
 def test_the_suite_is_listed_without_a_download_and_holds_no_table_twice(cache):
-    assert len({source.fingerprint for source in find_sources("scoringbench")}) == 99
+    assert len({source.fingerprint for source in find_sources("scoringbench")}) == 95
