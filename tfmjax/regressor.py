@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from tfmjax.checkpoint import Location
 from tfmjax.distribution import QuantileDistribution
-from tfmjax.fitting import TableFit, TableSettings, fit_table, load_fit, save_fit
+from tfmjax.fit import Fit, TableSettings, fit_table, load_fit, save_fit
 from tfmjax.recipe import RecipeSettings
 
 # scikit-learn reads parameters off the constructor's signature. Generating it keeps each default in one place.
@@ -32,7 +33,7 @@ class TFMRegressor(RegressorMixin, BaseEstimator, _Parameters):
     """Forecasts the whole distribution of a numeric target, as 999 quantiles for each row.
 
     `X` is a NumPy array, or a pandas or Polars frame with numbers, strings, categories, booleans, dates and gaps.
-    The keyword arguments are the fields of `tfmjax.fitting.TableSettings` (checkpoint, bounds, text_model, ...) and
+    The keyword arguments are the fields of `tfmjax.fit.TableSettings` (checkpoint, bounds, text_model, ...) and
     of `tfmjax.recipe.RecipeSettings` (recipe, finetune_steps, random_state, ...), which describe them.
 
     Attributes:
@@ -67,13 +68,13 @@ class TFMRegressor(RegressorMixin, BaseEstimator, _Parameters):
         """The mean of each row's forecast; or, given levels in `quantiles`, what `predict_quantiles` gives."""
         if quantiles is not None:
             return self.predict_quantiles(X, quantiles)
-        return self._fitted().summarise(X, lambda forecast: forecast.mean())
+        return self._summarise(X, lambda forecast: forecast.mean())
 
     def predict_quantiles(self, X: Any, levels: ArrayLike | None = None) -> np.ndarray:
         """`[rows, levels]` in the order asked, or `[rows]` for one bare level. By default, the 999 levels k/1000."""
         if levels is None:
-            return self._fitted().summarise(X, lambda forecast: forecast.quantiles)
-        return self._fitted().summarise(X, lambda forecast: forecast.ppf(levels))
+            return self._summarise(X, lambda forecast: forecast.quantiles)
+        return self._summarise(X, lambda forecast: forecast.ppf(levels))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """`[rows, 2]`: the ends of the central interval that holds the outcome with probability `coverage`."""
@@ -104,7 +105,7 @@ class TFMRegressor(RegressorMixin, BaseEstimator, _Parameters):
         fit = load_fit(path)
         return cls(**vars(fit.settings), **vars(fit.recipe))._adopt(fit)
 
-    def _adopt(self, fit: TableFit) -> Self:
+    def _adopt(self, fit: Fit) -> Self:
         self.fit_ = fit
         self.fit_report_ = fit.report
         self.n_features_in_ = len(fit.encoder.names_)
@@ -114,7 +115,11 @@ class TFMRegressor(RegressorMixin, BaseEstimator, _Parameters):
             del self.feature_names_in_
         return self
 
-    def _fitted(self) -> TableFit:
+    def _summarise(self, X: Any, summary: Callable[[QuantileDistribution], np.ndarray]) -> np.ndarray:
+        fit = self._fitted()
+        return fit.summarise(fit.encode(X), summary)
+
+    def _fitted(self) -> Fit:
         check_is_fitted(self)
         return self.fit_
 

@@ -93,8 +93,8 @@ def score_variants(forecasts: Forecasts, settings: RecipeSettings) -> list[dict[
         known, quantiles = support if keeps_atoms else no_atoms, test.quantiles
         if corrections.active:
             quantiles = known.settle(corrections.apply(quantiles, known.atoms, test.neighbours), forecasts.bounds, 0)
-        # As in the estimator: no held-out row had twins in training, so rows that do are left to the bare model.
-        quantiles = np.where(forecasts.has_twins[:, None], forecasts.bare, quantiles)
+        # As in the estimator: no held-out row had duplicates in training, so rows that do are left to the bare model.
+        quantiles = np.where(forecasts.has_duplicates[:, None], forecasts.bare, quantiles)
         return measure(knob(quantiles, target_range) if knob else quantiles, test.y)
 
     records = score_as_is(BARE, forecasts.bare, test.y)

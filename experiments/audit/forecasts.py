@@ -1,4 +1,4 @@
-"""All that the ablations need from the model on one fold: one rehearsal, and one context of all training rows."""
+"""All that the ablations need from the model on one fold: a cross-validation, and a fit on all training rows."""
 
 from typing import Any, NamedTuple, Self
 
@@ -6,13 +6,13 @@ import jax
 import numpy as np
 
 from tfmjax.benchmark.sources import Task
-from tfmjax.inference import TrainingRows, fit_predictor
+from tfmjax.inference import TrainingRows, fit_ensemble
 from tfmjax.inference.support import Support
 from tfmjax.model import Model
 from tfmjax.recipe import RecipeSettings
 from tfmjax.recipe.corrections import HeldOut
+from tfmjax.recipe.cross_validation import cross_validate
 from tfmjax.recipe.recentre import NeighbourIndex, Neighbours
-from tfmjax.recipe.rehearsal import rehearse
 from tfmjax.recipe.split import LEAST_ROWS, held_out_folds
 from tfmjax.tables import TableEncoder
 
@@ -24,7 +24,7 @@ class Forecasts(NamedTuple):
     seen: HeldOut  # as many rows again, drawn from the context that forecasts them
     test: HeldOut
     bare: np.ndarray  # of the test rows, like the next two
-    has_twins: np.ndarray
+    has_duplicates: np.ndarray
     bounds: np.ndarray
     training: tuple[np.ndarray, np.ndarray, np.ndarray]  # x, categorical and y
 
@@ -49,9 +49,8 @@ def forecast_fold(model: Model, task: Task, train: np.ndarray, test: np.ndarray,
     folds = held_out_folds(rows.x, None, None, settings)
     if not folds:
         raise ValueError(f"No rows can be held out: that takes {LEAST_ROWS} training rows, not all alike.")
-    rehearsal = rehearse(model, rows, folds, settings)
-    held, head = rehearsal.held_out, rehearsal.head
-    final, index = fit_predictor(model, rows, views=settings.views, seed=settings.random_state), NeighbourIndex(rows)
+    held, head, _ = cross_validate(model, rows, folds, settings)
+    final, index = fit_ensemble(model, rows, members=settings.views, seed=settings.random_state), NeighbourIndex(rows)
 
     sample = rows.take(np.random.default_rng(settings.random_state).permutation(len(rows))[: len(held.y)])
     seen = HeldOut(final.predict(sample.x, head).quantiles, sample.y, index.nearest(sample.x))
@@ -60,4 +59,4 @@ def forecast_fold(model: Model, task: Task, train: np.ndarray, test: np.ndarray,
     tuned = bare if head is None else final.predict(x, head)
     tested = HeldOut(tuned.quantiles, task.y[test], index.nearest(x))
     training = rows.x, rows.categorical, rows.y
-    return Forecasts(held, seen, tested, bare.quantiles, tuned.has_twins, tuned.bounds, training)
+    return Forecasts(held, seen, tested, bare.quantiles, tuned.has_duplicates, tuned.bounds, training)

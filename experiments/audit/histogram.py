@@ -5,7 +5,7 @@ It read adjacent quantiles as the edges of bins of equal mass.
 
 import numpy as np
 
-from tfmjax.inference.predictor import MEDIAN
+from tfmjax.inference.ensemble import MEDIAN
 from tfmjax.recipe.spread import candidate_spreads, rescale
 
 _COARSE_STEP = 0.3  # between the logs of the spreads that are scored exactly

@@ -6,7 +6,7 @@ Each takes ordered quantiles, and the range of the training targets.
 import numpy as np
 from scipy import ndimage
 
-from tfmjax.inference.predictor import MEDIAN
+from tfmjax.inference.ensemble import MEDIAN
 from tfmjax.scores import LEVELS
 
 _WINDOW = 51

@@ -66,25 +66,25 @@ def test_a_table_past_a_limit_is_refused(shape, name):
 @given(st.integers(21, 300), st.integers(0, 100))
 def test_every_row_is_routed_to_a_cell_that_holds_it(count, seed):
     random = np.random.default_rng(seed)
-    places, cells = random.normal(size=(count, 3)), -(-count // 16)
-    tree, members = partition(places, cells, 20, random)
+    points, cells = random.normal(size=(count, 3)), -(-count // 16)
+    tree, members = partition(points, cells, 20, random)
     assert [len(set(rows)) for rows in members] == [20] * cells
-    assert all(row in members[cell] for row, cell in enumerate(route(tree, places)))
+    assert all(row in members[cell] for row, cell in enumerate(route(tree, points)))
 
 
 def test_a_cell_is_filled_with_the_rows_nearest_to_it():
     random = np.random.default_rng(0)
-    places = random.permutation(90)[:, None] * 1.0
-    members = partition(places, 3, 40, random)[1]
-    assert sorted(sorted(places[rows, 0]) for rows in members) == [list(range(a, a + 40)) for a in (0, 25, 50)]
+    points = random.permutation(90)[:, None] * 1.0
+    members = partition(points, 3, 40, random)[1]
+    assert sorted(sorted(points[rows, 0]) for rows in members) == [list(range(a, a + 40)) for a in (0, 25, 50)]
 
 
 @given(st.integers(1, 4), st.integers(0, 100))
-def test_twins_stay_together_and_no_cell_is_empty(distinct, seed):
+def test_duplicates_stay_together_and_no_cell_is_empty(distinct, seed):
     random = np.random.default_rng(seed)
     kinds = random.integers(distinct, size=200)
-    places = random.normal(size=(distinct, 3))[kinds]
-    tree, members = partition(places, 10, 25, random)
-    cells = route(tree, places)
+    points = random.normal(size=(distinct, 3))[kinds]
+    tree, members = partition(points, 10, 25, random)
+    cells = route(tree, points)
     assert set(cells) == set(range(len(members)))
     assert all(len(set(cells[kinds == kind])) == 1 for kind in kinds)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tfmjax.model import linalg
+from tfmjax.model.gp import linalg
 
 QUICK = {"xla_backend_optimization_level": 0}
 

@@ -9,11 +9,11 @@ from flax import nnx
 from numpy.testing import assert_allclose
 
 from tfmjax.checkpoint import load_model
-from tfmjax.inference.compiling import program
+from tfmjax.inference.compiling import Program
 from tfmjax.model import SIZES, Model
 from tfmjax.table import Table, pad
 
-forward = program(Model.__call__)
+forward = Program(Model.__call__)
 ROWS, QUERIES, COLUMNS = 72, 12, 6
 CATEGORICAL = np.array([False, False, True, False])
 
@@ -21,7 +21,7 @@ CATEGORICAL = np.array([False, False, True, False])
 @pytest.fixture(scope="module")
 def model():
     model = load_model()
-    # Fewer than the rows, so that the samples of the early rounds must be invariant too.
+    # Fewer than the rows, so that the samples of the updates must be invariant too.
     model.config = dataclasses.replace(model.config, sample_rows=32)
     return model
 
@@ -89,7 +89,7 @@ def test_copying_every_row_does_not_narrow_the_forecast_for_new_rows(model):
     assert np.mean(twice[:, 949] - twice[:, 49]) > 0.6 * np.mean(once[:, 949] - once[:, 49])
 
 
-def test_the_float32_solver_is_close_to_float64_on_a_noisy_table(model):
+def test_the_float32_gp_is_close_to_float64_on_a_noisy_table(model):
     assert_allclose(quantiles(model, *table(), float64=False)[:, 499], quantiles(model, *table())[:, 499], atol=0.1)
 
 

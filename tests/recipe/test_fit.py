@@ -6,8 +6,9 @@ import pickle
 import numpy as np
 import pytest
 
-from tfmjax.checkpoint import build_model, load_model, params_of
-from tfmjax.recipe import Forecaster, RecipeSettings, fit_forecaster
+from tfmjax.checkpoint import build_model, load_model, params_of, save_model
+from tfmjax.fit import TableSettings, fit_table, load_fit, save_fit
+from tfmjax.recipe import RecipeSettings
 
 STEPS = 60
 ALL_STEPS = {"held_out", "finetune", "recentre", "spread", "recalibrate"}
@@ -32,7 +33,7 @@ TABLE, (NEW_X, NEW_Y) = draw(100, seed=0), draw(300, seed=1)
 
 def fit(model, table=TABLE, groups=None, **options):
     settings = RecipeSettings(**{"finetune_steps": STEPS, "views": 1} | options)
-    return fit_forecaster(model, table[0], np.zeros(4, bool), table[1], settings=settings, groups=groups)
+    return fit_table(*table, TableSettings(checkpoint=model), settings, groups=groups)
 
 
 def coverage(quantiles, y):
@@ -41,16 +42,18 @@ def coverage(quantiles, y):
 
 @pytest.fixture(scope="module")
 def model(tiny_checkpoint):
-    return load_model(tiny_checkpoint)
+    return tiny_checkpoint
 
 
 @pytest.fixture(scope="module")
-def damaged(model):
+def damaged(model, tmp_path_factory):
     """A model whose head shifts every forecast by several times its spread."""
+    model, folder = load_model(model), tmp_path_factory.mktemp("damaged")
     params = params_of(model)
     last = params["head"]["out"]["down"]
     last["bias"] = last["bias"].at[0].add(3)
-    return build_model(model.config, params)
+    save_model(folder, build_model(model.config, params))
+    return folder
 
 
 @pytest.fixture(scope="module")
@@ -59,14 +62,14 @@ def tuned(damaged):
 
 
 def test_the_report_covers_every_step_and_the_final_context_holds_every_row(model):
-    forecaster = fit(model, finetune_steps=0)
-    report = json.loads(json.dumps(forecaster.report, allow_nan=False))
-    assert report.keys() == ALL_STEPS | {"rows"} and len(forecaster.rows) == 100
+    fitted = fit(model, finetune_steps=0)
+    report = json.loads(json.dumps(fitted.report, allow_nan=False))
+    assert report.keys() == ALL_STEPS | {"rows", "columns"} and len(fitted.rows) == 100
     assert [report["held_out"][name] for name in ("by", "folds", "rows")] == ["rows", 5, 100]
-    assert report["finetune"] == {"kept": False, "skipped": "turned off"} and forecaster.head is None
+    assert report["finetune"] == {"kept": False, "skipped": "turned off"} and fitted.tuning.head is None
     for step in ("recentre", "spread", "recalibrate"):
         assert "gain" in report[step] and report[step]["kept"] == (report[step]["brake"] is None)
-    assert coverage(forecaster.quantiles(NEW_X), NEW_Y) > 0.8
+    assert coverage(fitted.quantiles(NEW_X), NEW_Y) > 0.8
 
 
 def test_a_table_too_small_to_spare_rows_gets_the_bare_model_and_a_reason(model):
@@ -75,7 +78,7 @@ def test_a_table_too_small_to_spare_rows_gets_the_bare_model_and_a_reason(model)
     np.testing.assert_array_equal(small.quantiles(NEW_X), bare.quantiles(NEW_X))
 
 
-def test_fine_tuning_mends_a_damaged_head_and_its_judges_calibrate_nothing(damaged, tuned, pinball):
+def test_fine_tuning_mends_a_damaged_head_and_its_stopping_rows_calibrate_nothing(damaged, tuned, pinball):
     report = tuned.report
     assert report["finetune"]["kept"] and 0 < report["finetune"]["best_step"] <= STEPS
     assert report["held_out"]["rows"] == 40 - report["finetune"]["judges"]
@@ -101,13 +104,17 @@ def test_groups_give_honest_intervals_for_the_new_groups_of_a_panel(model):
     assert coverage(wide, new_y) > max(coverage(narrow, new_y), 0.75)
 
 
-def test_a_fit_survives_a_round_trip(damaged, tuned):
+def test_a_fit_survives_a_round_trip(damaged, tuned, tmp_path):
     corrected = fit(damaged, folds=2, finetune_steps=0)
-    assert tuned.head is not None and corrected.corrections.spread != 1 and corrected.corrections.levels is not None
+    assert (
+        tuned.tuning.head is not None
+        and corrected.tuning.corrections.spread != 1
+        and corrected.tuning.corrections.levels is not None
+    )
     for original in (tuned, corrected):
-        arrays, metadata = original.to_tree()
+        save_fit(tmp_path / "fit", original)
         for copy in (
-            Forecaster.from_tree(arrays, json.loads(json.dumps(metadata))),
+            load_fit(tmp_path / "fit"),
             pickle.loads(pickle.dumps(original)),
         ):
             assert copy.report == original.report

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tfmjax.inference.rows import DuplicateGroups
 from tfmjax.recipe import RecipeSettings
-from tfmjax.recipe.split import LEAST_ROWS, MOST_HELD_ROWS, copy_labels, held_out_folds, held_out_split
+from tfmjax.recipe.split import LEAST_ROWS, MOST_HELD_ROWS, held_out_folds, held_out_split
 
 tables = given(rows=st.integers(LEAST_ROWS, 300), labels=st.integers(10, 200), seed=st.integers(0, 10_000))
 quick = settings(max_examples=30)
@@ -32,7 +33,8 @@ def test_duplicate_rows_stay_on_one_side(rows, labels, seed):
 
 
 def test_signed_zeros_and_all_kinds_of_gap_are_equal():
-    labels = copy_labels(np.array([[0.0, np.nan], [-0.0, -np.nan], [0.0, -np.inf], [0.0, 0.0], [1e-300, np.nan]]))
+    x = np.array([[0.0, np.nan], [-0.0, -np.nan], [0.0, -np.inf], [0.0, 0.0], [1e-300, np.nan]])
+    labels = DuplicateGroups.of(x).label
     assert labels[0] == labels[1] == labels[2] and len(set(labels[2:])) == 3
 
 

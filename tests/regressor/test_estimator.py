@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from tfmjax import TFMRegressor, crls_scorer, crps_scorer, scores
-from tfmjax.fitting import TableSettings
+from tfmjax.fit import TableSettings
 from tfmjax.inference import shapes
 from tfmjax.recipe import RecipeSettings
 

@@ -1,4 +1,4 @@
-"""Tables past one exact solve, with that limit lowered so that the regions share the other tests' padded size."""
+"""Tables past one exact solve, with that limit lowered so that the experts share the other tests' padded size."""
 
 import dataclasses
 
@@ -8,18 +8,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tfmjax import TFMRegressor
 from tfmjax.checkpoint import load_model
-from tfmjax.inference import TrainingRows, regions, shapes, survey
+from tfmjax.inference import TrainingRows, local_experts, shapes, sparse_gp
 from tfmjax.scores import crps
 
 
 @pytest.fixture(autouse=True)
-def small_regions(monkeypatch):
+def small_experts(monkeypatch):
     monkeypatch.setattr(shapes, "EXACT_ROWS", 384)
-    monkeypatch.setattr(shapes, "REGION_ROWS", 300)
+    monkeypatch.setattr(shapes, "EXPERT_ROWS", 300)
 
 
-def contexts(model):
-    return model.fit_.forecaster._predictor.contexts
+def experts(model):
+    return model.fit_.ensemble.experts
 
 
 def test_every_row_informs_the_result(bare, draw_rows):
@@ -39,20 +39,20 @@ def test_all_rows_beat_a_sample_where_the_target_has_fine_detail(bare):
     assert 0.83 < np.mean((whole[:, 49] < y[1500:]) & (y[1500:] < whole[:, 949])) < 0.97
 
 
-def test_rows_that_no_region_has_room_for_count_through_the_survey(bare, draw_rows, monkeypatch):
-    monkeypatch.setattr(regions, "most_regions", lambda columns: 2)
+def test_rows_that_no_expert_has_room_for_count_through_the_sparse_gp(bare, draw_rows, monkeypatch):
+    monkeypatch.setattr(local_experts, "most_experts", lambda columns: 2)
     (x, y), (new_x, _) = draw_rows(6000, seed=0), draw_rows(300, seed=1)
     whole, sample = bare(x, y), bare(x[:384], y[:384])
     errors = [np.abs(model.predict(new_x) - np.sin(new_x[:, 0]) - new_x[:, 1]).mean() for model in (whole, sample)]
-    assert len(contexts(whole)) == 2
+    assert len(experts(whole)) == 2
     assert errors[0] < 0.7 * errors[1]
 
 
-def test_the_surveys_left_out_mean_ignores_a_row_and_its_twins(draw_rows):
+def test_the_sparse_gps_left_out_mean_ignores_a_row_and_its_duplicates(draw_rows):
     x, y = draw_rows(700, seed=0)
     x[-3:], config = x[-1], load_model().config
     (first, left_out), (second, moved) = (
-        survey.fit_survey(config, TrainingRows(x, np.zeros(4, bool), targets, np.ones(700)))
+        sparse_gp.fit_sparse_gp(config, TrainingRows(x, np.zeros(4, bool), targets, np.ones(700)))
         for targets in (y, y + (np.arange(700) >= 697))
     )
     assert_allclose(moved[-3:], left_out[-3:], atol=1e-6)
@@ -66,7 +66,7 @@ def test_a_query_does_not_depend_on_the_others(bare, draw_rows):
     assert_allclose(alone, model.predict_quantiles(x + 0.1)[:5], atol=1e-5 * y.std())
 
 
-def test_a_region_with_a_constant_target_is_forecast_exactly(bare, draw_rows):
+def test_an_expert_with_a_constant_target_is_forecast_exactly(bare, draw_rows):
     x, noise = draw_rows(1200, seed=2)
     x, y = x[:, :1], np.where(x[:, 0] > 0.8, 5 + noise, 0)
     quantiles = bare(x, y).predict_quantiles(np.array([[-1.5], [1.5]]))
@@ -85,12 +85,12 @@ def test_a_few_distinct_rows_many_times_over_give_each_its_own_spread(bare):
 def test_the_recipe_says_why_it_did_not_fine_tune_and_a_saved_fit_agrees(draw_rows, tmp_path):
     x, y = draw_rows(500, seed=3)
     model = TFMRegressor(folds=1).fit(x, y)
-    assert "regions" in model.fit_report_["finetune"]["skipped"]
+    assert "local experts" in model.fit_report_["finetune"]["skipped"]
     model.save(tmp_path / "fit")
     assert_array_equal(TFMRegressor.load(tmp_path / "fit").predict(x[:50]), model.predict(x[:50]))
 
 
-def test_a_target_that_the_steering_sample_finds_constant_is_still_forecast(bare, draw_rows):
+def test_a_target_that_the_kernels_sample_finds_constant_is_still_forecast(bare, draw_rows):
     x = draw_rows(1200, seed=2)[0]
     unsampled = np.random.default_rng(0).permutation(1200)[-1]
     quantiles = bare(x, 1.0 * (np.arange(1200) == unsampled)).predict_quantiles(x[:50] + 0.1)
@@ -98,15 +98,15 @@ def test_a_target_that_the_steering_sample_finds_constant_is_still_forecast(bare
     assert_array_equal(quantiles[:, 499], 0)
 
 
-def test_a_region_steered_astray_is_read_again_with_the_surveys_kernel(bare, draw_rows, monkeypatch):
+def test_an_expert_with_a_poor_kernel_is_fitted_again_with_the_sparse_gps_kernel(bare, draw_rows, monkeypatch):
     (x, y), (new_x, new_y) = draw_rows(700, seed=0), draw_rows(300, seed=1)
-    usual, read = crps(bare(x, y).predict_quantiles(new_x), new_y).mean(), regions.read_context
+    usual, read = crps(bare(x, y).predict_quantiles(new_x), new_y).mean(), local_experts.fit_expert
 
-    def astray(model, rows, view, opinion, progress=None):
+    def poor(model, rows, member, global_mean, updates=None):
         blind = dataclasses.replace(rows, x=np.random.default_rng(0).normal(size=rows.x.shape))
-        return read(model, rows if progress else blind, view, opinion, progress=progress)
+        return read(model, rows if updates else blind, member, global_mean, updates=updates)
 
-    monkeypatch.setattr(regions, "read_context", astray)
+    monkeypatch.setattr(local_experts, "fit_expert", poor)
     model = bare(x, y)
-    assert all(context.memory.scale.shortfall < 1.25 for context in contexts(model))
+    assert all(expert.cache.gp.scale.blend_gain < 1.25 for expert in experts(model))
     assert crps(model.predict_quantiles(new_x), new_y).mean() < 1.05 * usual

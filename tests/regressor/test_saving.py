@@ -30,13 +30,14 @@ def test_a_fit_loads_on_another_device_count_without_unpickling(plain, tmp_path)
     np.save(tmp_path / "x.npy", plain.new_x)
     program = """
 import sys, jax, numpy as np
-from tfmjax.fitting import load_fit
+from tfmjax.fit import load_fit
 assert jax.device_count() == 8
 sys.addaudithook(lambda event, _: event == "pickle.find_class" and sys.exit("unpickled"))
 fit = load_fit("fit")
-np.save("q.npy", fit.summarise(np.load("x.npy"), lambda forecast: forecast.quantiles))
+np.save("q.npy", fit.quantiles(np.load("x.npy")))
 """
     environment = os.environ | {
+        "TFMJAX_CACHE_DIR": "off",
         "JAX_PLATFORMS": "cpu",
         "JAX_NUM_CPU_DEVICES": "8",
         "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",

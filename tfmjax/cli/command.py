@@ -3,13 +3,12 @@
 import atexit
 import gc
 import importlib
-import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib import metadata
-from pathlib import Path
 from typing import NoReturn
 
+from tfmjax import cache
 from tfmjax.cli import flags
 
 COMMANDS = {
@@ -57,8 +56,7 @@ def keep_compilations() -> None:
     """Turns on JAX's persistent compilation cache, in the user's cache folder unless JAX was given another."""
     import jax  # Not needed for `tfmjax --help`.
 
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "tfmjax" / "jax"))
+    if jax.config.values["jax_compilation_cache_dir"] is None and (home := cache.home()):
+        jax.config.update("jax_compilation_cache_dir", str(home / "jax"))
     # By default JAX keeps only what took a second to compile, and a fit has many shorter programs.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -19,9 +19,8 @@ from absl.flags import FlagValues
 
 from tfmjax.atomic import replacing
 from tfmjax.cli import flags, outputs
-from tfmjax.fitting import TableFit, TableSettings, fit_table, load_fit, save_fit
-from tfmjax.fitting.rows import Trial
-from tfmjax.fitting.storage import check_destination
+from tfmjax.fit import Fit, TableSettings, Trial, fit_table, load_fit, save_fit
+from tfmjax.fit.storage import check_destination
 from tfmjax.recipe import RecipeSettings
 from tfmjax.tables import read_table, require_columns
 from tfmjax.tables.columns import read_numbers
@@ -93,7 +92,9 @@ def main(argv: Sequence[str]) -> None:
         if job.save is not None:
             save_fit(job.save, fit)
         if test is not None:
-            numbers = fit.summarise(test, lambda rows: np.column_stack([rows.mean(), rows.ppf(job.quantiles)]))
+            numbers = fit.summarise(
+                fit.encode(test), lambda rows: np.column_stack([rows.mean(), rows.ppf(job.quantiles)])
+            )
             forecasts = pd.DataFrame(numbers, columns=job.forecast_columns)
             outputs.write_table(pd.concat([test[list(job.keep)], forecasts], axis=1), job.output)
         if job.report is not None:
@@ -129,7 +130,7 @@ def _check_paths(job: Job, settings: TableSettings) -> None:
         check_destination(job.save)
 
 
-def _fit(job: Job, settings: TableSettings, recipe: RecipeSettings) -> tuple[TableFit, pd.DataFrame | None]:
+def _fit(job: Job, settings: TableSettings, recipe: RecipeSettings) -> tuple[Fit, pd.DataFrame | None]:
     assert job.train is not None and job.target is not None
     labels = [*job.categorical, *filter(None, [job.groups])]
     train = job.read(job.train, labels)
@@ -157,7 +158,7 @@ def _fit(job: Job, settings: TableSettings, recipe: RecipeSettings) -> tuple[Tab
     return fit, test
 
 
-def _load(job: Job, folder: Path) -> tuple[TableFit, pd.DataFrame | None]:
+def _load(job: Job, folder: Path) -> tuple[Fit, pd.DataFrame | None]:
     fit = load_fit(folder)
     if not fit.named_columns:
         raise ValueError(f"The fit in {folder} was made on an array, so it has no column names to match.")
@@ -173,16 +174,16 @@ def _read_test(job: Job, features: list[str], labels: Collection[str]) -> pd.Dat
     return test
 
 
-def _test_outcomes(job: Job, fit: TableFit, test: pd.DataFrame | None) -> Trial | None:
+def _test_outcomes(job: Job, fit: Fit, test: pd.DataFrame | None) -> Trial | None:
     """The test rows that have a target, if any do."""
     if test is None or job.target not in test:
         return None
     y, _ = read_numbers(test[job.target])
     known = np.isfinite(y)
-    return Trial(fit.forecaster, fit.encode(test[known]), y[known]) if known.any() else None
+    return Trial(fit, fit.encode(test[known]), y[known]) if known.any() else None
 
 
-def _describe_columns(fit: TableFit) -> str:
+def _describe_columns(fit: Fit) -> str:
     """Numbers are counted and the rest named, so that a column read the wrong way stands out."""
     by_kind: dict[str, list[str]] = {}
     for name, kinds in fit.encoder.kinds_.items():

@@ -10,7 +10,7 @@ from absl.flags import FlagValues
 from tfmjax.benchmark.contenders import OURS, Contender, contender
 from tfmjax.benchmark.protocol import Protocol
 from tfmjax.cli import flags
-from tfmjax.fitting import TableSettings
+from tfmjax.fit import TableSettings
 from tfmjax.recipe import RecipeSettings
 
 # TFMRegressor's own parameters are generated from these.

@@ -1,6 +1,6 @@
-"""Runs the model on real arrays: NumPy in, NumPy out."""
+"""Runs the model on tables of any size: NumPy in, NumPy out."""
 
-from tfmjax.inference.predictor import Prediction, Predictor, fit_predictor
+from tfmjax.inference.ensemble import Ensemble, Forecast, fit_ensemble
 from tfmjax.inference.rows import TrainingRows
 
-__all__ = ["Prediction", "Predictor", "TrainingRows", "fit_predictor"]
+__all__ = ["Ensemble", "Forecast", "TrainingRows", "fit_ensemble"]

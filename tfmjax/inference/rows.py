@@ -1,7 +1,7 @@
 """The rows that a fit learns from, and the limits on their size."""
 
 import dataclasses
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,12 +12,14 @@ MOST_CELLS = 200_000_000
 
 @dataclasses.dataclass(frozen=True)
 class TrainingRows:
-    """`x` is float64 with NaN for gaps, and `weight` is each row's precision."""
+    """`x` is float64 with NaN for gaps, and `weight` is each row's precision, above zero."""
 
     x: np.ndarray
     categorical: np.ndarray
     y: np.ndarray
     weight: np.ndarray
+    groups: np.ndarray | None = None
+    time: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         sizes = {"rows": (len(self.x), MOST_ROWS), "columns": (self.x.shape[1], MOST_COLUMNS)}
@@ -29,18 +31,24 @@ class TrainingRows:
         return len(self.y)
 
     def take(self, index: np.ndarray | slice) -> Self:
-        return dataclasses.replace(self, x=self.x[index], y=self.y[index], weight=self.weight[index])
+        per_row = {name: array for name, array in vars(self).items() if name != "categorical" and array is not None}
+        return dataclasses.replace(self, **{name: array[index] for name, array in per_row.items()})
 
 
-def copy_labels(x: np.ndarray) -> np.ndarray:
-    """A label that rows share exactly when their features are equal."""
-    # Adding zero turns -0.0 into 0.0, and infinity counts as missing: equal rows then have equal bytes.
-    plain = np.ascontiguousarray(np.column_stack([np.where(np.isfinite(x), x + 0.0, np.inf), np.zeros(len(x))]))
-    return np.unique(plain.view(f"V{plain.shape[1] * 8}")[:, 0], return_inverse=True)[1]
+class DuplicateGroups(NamedTuple):
+    """The groups of rows with equal features."""
 
+    label: np.ndarray  # of each row
+    first: np.ndarray  # each group's first row
 
-def twin_groups(rows: TrainingRows) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's group of equal rows; and each group's first row, total weight and weighted mean target."""
-    _, first, group = np.unique(copy_labels(rows.x), return_index=True, return_inverse=True)
-    weight = np.bincount(group, rows.weight)
-    return group, first, weight, np.bincount(group, rows.y * (rows.weight / weight[group]))
+    @classmethod
+    def of(cls, x: np.ndarray) -> Self:
+        # Adding zero turns -0.0 into 0.0, and infinity counts as missing: equal rows then have equal bytes.
+        plain = np.ascontiguousarray(np.column_stack([np.where(np.isfinite(x), x + 0.0, np.inf), np.zeros(len(x))]))
+        _, first, label = np.unique(plain.view(f"V{plain.shape[1] * 8}")[:, 0], return_index=True, return_inverse=True)
+        return cls(label, first)
+
+    def pool(self, rows: TrainingRows) -> tuple[np.ndarray, np.ndarray]:
+        """Each group's total weight, and its weighted mean target."""
+        weight = np.bincount(self.label, rows.weight)
+        return weight, np.bincount(self.label, rows.y * (rows.weight / weight[self.label]))

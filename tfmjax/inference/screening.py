@@ -1,12 +1,13 @@
-"""Screening for tables with too many columns for their rows, where the solver would otherwise fit chance."""
+"""Screening for tables with too many columns for their rows, where the GP would otherwise fit chance."""
 
 import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 
-from tfmjax.inference.rows import TrainingRows, twin_groups
-from tfmjax.inference.shapes import REGION_ROWS
+from tfmjax.inference.blocks import in_blocks
+from tfmjax.inference.rows import DuplicateGroups, TrainingRows
+from tfmjax.inference.shapes import EXPERT_ROWS
 from tfmjax.inference.units import Units
 
 WIDEST_PRETRAINED = 160
@@ -57,14 +58,15 @@ class Screen(NamedTuple):
     sums: np.ndarray
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        blocks = (_tamed(self.units, block) - self.centre for block in np.split(x, range(_BLOCK, len(x), _BLOCK)))
-        # Unlike a matrix product, this gives equal rows equal sums, whatever rows come with them.
-        sums = [np.einsum("rc,kc->rk", np.ascontiguousarray(block), self.sums) for block in blocks]
-        return np.hstack([x[:, self.kept], np.concatenate(sums)])
+        def sums(block: slice) -> np.ndarray:
+            # Unlike a matrix product, this gives equal rows equal sums, whatever rows come with them.
+            return np.einsum("rc,kc->rk", np.ascontiguousarray(_tamed(self.units, x[block]) - self.centre), self.sums)
+
+        return np.hstack([x[:, self.kept], in_blocks(sums, len(x), _BLOCK)])
 
 
 def too_wide(rows: int, columns: int) -> bool:
-    return columns > max(WIDEST_PRETRAINED, min(rows, REGION_ROWS) // 2)
+    return columns > max(WIDEST_PRETRAINED, min(rows, EXPERT_ROWS) // 2)
 
 
 def _spaced(index: np.ndarray, most: int) -> np.ndarray:
@@ -96,11 +98,11 @@ def screen(rows: TrainingRows) -> tuple[Screen, TrainingRows]:
     """The screen, and the rows as it leaves them.
 
     The sums are the principal components, and a ridge regression on what the kept columns leave unexplained. That
-    gathers effects too weak to be found singly. Rows that it was fitted to, and their twins, get its left-out mean.
+    gathers effects too weak to be found singly. Its own rows, and their duplicates, get its left-out mean.
     """
-    twin_of, distinct, _, _ = twin_groups(rows)
+    group, distinct = DuplicateGroups.of(rows.x)
     kept = _strongest(rows.take(_spaced(distinct, _MOST_TESTED_ROWS)))
-    fitted = _spaced(np.arange(len(distinct)), REGION_ROWS)
+    fitted = _spaced(np.arange(len(distinct)), EXPERT_ROWS)
     sample = rows.take(distinct[fitted])
     units = Units.of(sample.x)
     z, y = _tamed(units, sample.x), _tamed(Units.of(sample.y[:, None]), sample.y[:, None])[:, 0]
@@ -120,5 +122,5 @@ def screen(rows: TrainingRows) -> tuple[Screen, TrainingRows]:
     if ridge:
         sums = x[distinct, -1]
         sums[fitted] = ridge[1]
-        x[:, -1] = sums[twin_of]
+        x[:, -1] = sums[group]
     return chosen, dataclasses.replace(rows, x=x, categorical=np.pad(rows.categorical[kept], (0, len(chosen.sums))))

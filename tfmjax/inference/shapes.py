@@ -3,11 +3,11 @@
 import jax
 import numpy as np
 
-from tfmjax.model.cells import level_priority
+from tfmjax.model.features import level_priority
 
 EXACT_ROWS = 4096
-REGION_ROWS = 2432
-_ROWS = (128, 384, 640, 1024, 1664, REGION_ROWS, 3200, EXACT_ROWS)
+EXPERT_ROWS = 2432
+_ROWS = (128, 384, 640, 1024, 1664, EXPERT_ROWS, 3200, EXACT_ROWS)
 _COLUMNS = (8, 16, 32, 64, 128)
 _FEW_SLOTS = 32
 
@@ -32,6 +32,6 @@ def level_slots(x: np.ndarray, categorical: np.ndarray) -> int:
 
 def query_block() -> int:
     """One size for any number of queries: another would round differently, and a row's forecast would depend on its
-    company. On a CPU, a larger block would delay a single row by more than it would speed up many.
+    batch. On a CPU, a larger block would delay a single row by more than it would speed up many.
     """
     return 64 if jax.default_backend() == "cpu" else 640

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfmjax.inference.rows import TrainingRows
-from tfmjax.model.targets import ATOM_SHARE, LEAST_ATOM_ROWS
+from tfmjax.model.targets import ATOM_SHARE, LEAST_ATOM_ROWS, is_atom
 
 _TENTH = 99  # the index of the 10% quantile
 
@@ -20,7 +20,7 @@ class Support(NamedTuple):
     @classmethod
     def of(cls, rows: TrainingRows) -> "Support":
         values, counts = np.unique(rows.y, return_counts=True)
-        heavy = counts >= max(ATOM_SHARE * len(rows), LEAST_ATOM_ROWS)
+        heavy = is_atom(counts, len(rows))
         # The share of values seen once estimates the chance that a new row brings a new value.
         discrete = (counts == 1).sum() + 0.5 <= ATOM_SHARE * len(rows) and len(rows) >= LEAST_ATOM_ROWS * len(values)
         positive = values[0] >= 0 and len(rows) >= 4 * LEAST_ATOM_ROWS

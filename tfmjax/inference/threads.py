@@ -1,12 +1,12 @@
 """How the model's programs share a CPU's cores."""
 
+import contextlib
 import functools
 import importlib
-import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 from threadpoolctl import ThreadpoolController
@@ -14,6 +14,8 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _MOST_THREADS = 4  # Each holds one program's working memory.
+_WORKER = "tfmjax-worker"
+_blas_lock, _blas_limits = threading.Lock(), list[Any]()
 
 
 @functools.cache
@@ -22,14 +24,29 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def single_threaded_blas() -> AbstractContextManager[object]:
-    """The solver's factorisations are small. BLAS's threads would spin after each, and take the cores from XLA's."""
-    return _libraries().limit(limits=1, user_api="blas")
+@contextlib.contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """The GP's factorisations are small. BLAS's threads would spin after each, and take the cores from XLA's."""
+    with _blas_lock:
+        _blas_limits.append(_libraries().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        # The limit holds for the whole process. Whichever fit ends last undoes what the first one did.
+        with _blas_lock:
+            _blas_limits.pop().restore_original_limits()
+
+
+@functools.cache
+def _workers() -> int:
+    from joblib import cpu_count  # It heeds affinity and a container's quota.
+
+    return min(cpu_count(), _MOST_THREADS)
 
 
 def concurrently(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """For independent programs. XLA spreads one over the cores less well than threads spread several."""
-    if len(items) < 2 or jax.default_backend() != "cpu":
+    if len(items) < 2 or jax.default_backend() != "cpu" or threading.current_thread().name.startswith(_WORKER):
         return [function(item) for item in items]
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+    with ThreadPoolExecutor(_workers(), _WORKER) as pool:
         return list(pool.map(lambda item: jax.block_until_ready(function(item)), items))

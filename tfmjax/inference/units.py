@@ -4,6 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfmjax.inference import shapes
+from tfmjax.inference.rows import TrainingRows
+from tfmjax.table import pad
+
 _WILD = 1e5  # in typical deviations from the median
 
 
@@ -29,3 +33,30 @@ class Units(NamedTuple):
             z = np.clip((np.where(np.isinf(values), np.nan, values) - self.centre) / self.scale, -1e300, 1e300)
         size = np.maximum(np.abs(z), _WILD)
         return np.where(size > _WILD, np.sign(z) * _WILD * (1 + np.log(size / _WILD)), z)
+
+
+class Scaling(NamedTuple):
+    """How a table is put to the model, which sees `(y - centre) / scale`. Scales may be negative."""
+
+    units: Units
+    centre: float
+    scale: float
+
+    @classmethod
+    def of(cls, rows: TrainingRows, member: int) -> "Scaling":
+        """Members after the first mirror the target and some columns. The table is the same; the errors differ."""
+        units, reach = Units.of(rows.x), np.abs(rows.y - rows.y[0]).max() or 1.0
+        y = (rows.y - rows.y[0]) / reach
+        if member:
+            # Each column's sign follows from its own values, so the order of the columns still does not matter.
+            agreeing = np.count_nonzero(units.standardise(rows.x) * (y - y.mean())[:, None] > 0, axis=0)
+            units = units._replace(
+                scale=units.scale * np.where((agreeing >> (member - 1) // 2) & 1 == member % 2, -1, 1)
+            )
+        return cls(units, rows.y[0] + reach * y.mean(), reach * (y.std() or 1.0) * (-1) ** member)
+
+    def features(self, x: np.ndarray, rows: int) -> np.ndarray:
+        return pad(self.units.standardise(x), (rows, shapes.padded_columns(x.shape[1])))
+
+    def targets(self, y: np.ndarray | None, rows: int) -> np.ndarray:
+        return np.full(rows, np.nan) if y is None else pad((y - self.centre) / self.scale, (rows,))

@@ -1,6 +1,6 @@
-"""The model: a transformer that steers a kernel regression, then shapes its errors into quantiles."""
+"""The model: a Gaussian process (GP) between two transformers. `network.py` holds the forward pass."""
 
 from tfmjax.model.config import SIZES, ModelConfig
-from tfmjax.model.network import Memory, Model
+from tfmjax.model.network import ContextCache, Model
 
-__all__ = ["SIZES", "Memory", "Model", "ModelConfig"]
+__all__ = ["SIZES", "ContextCache", "Model", "ModelConfig"]

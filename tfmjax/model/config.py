@@ -7,15 +7,15 @@ import dataclasses
 class ModelConfig:
     """Widths and depths fix the weights' shapes. The rest may differ between pretraining and use."""
 
-    width: int = 160
+    width: int = 160  # of the row transformer
     depth: int = 4
-    column_width: int = 96
+    column_width: int = 96  # of the column transformer
     column_depth: int = 3
-    solver: bool = True
-    sampled_rounds: int = 8
-    sample_rows: int = 512
-    peers: int = 256
-    level_slots: int = 160
+    solver: bool = True  # whether there is a GP
+    sampled_rounds: int = 8  # marginal-likelihood updates,
+    sample_rows: int = 512  # each on this many rows
+    peers: int = 256  # the context rows that other context rows attend to
+    level_slots: int = 160  # one-hot features, shared among the columns
 
 
 SIZES = {

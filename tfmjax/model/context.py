@@ -1,74 +1,79 @@
-"""The training rows, made ready for the solver and the networks."""
+"""The training rows, made ready for the GP and the networks."""
 
 from typing import NamedTuple
 
+import chex
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from tfmjax.model import twins as twinning
-from tfmjax.model.cells import Cells, Columns, describe_columns
-from tfmjax.model.layers import exact_products, single, take
-from tfmjax.model.targets import TARGET_SUMMARY, Outcomes, Target, describe_target
+from tfmjax.model import duplicates
+from tfmjax.model.arrays import exact_products, single, take
+from tfmjax.model.duplicates import Duplicates
+from tfmjax.model.features import Columns, Features, describe_columns
+from tfmjax.model.targets import TARGET_SUMMARY, UNWARPED, Outcomes, Target, describe_target
 
 TABLE_SUMMARY = TARGET_SUMMARY + 6
+# The networks have seen no larger sizes, and nothing that they do needs to tell larger ones apart.
+_MOST_ROWS, _MOST_COLUMNS = 2048, 100
 
 
 class Groups(NamedTuple):
-    """Weighted statistics of each group of twins, in its leader's row."""
+    """Weighted statistics of each group of duplicates, in its representative's row."""
 
-    count: Float[Array, " rows"]  # type: ignore[assignment]  # It hides tuple.count.
+    size: Float[Array, " rows"]
     weight: Float[Array, " rows"]
     score: Float[Array, " rows"]
     warped: Float[Array, "rows warps"]
-    scatter: Float[Array, "rows warps"]
+    scatter: Float[Array, "rows warps"]  # the sum of squares about `warped`
     knot: Float[Array, "rows knots"]
 
 
 class Context(NamedTuple):
     columns: Columns
     target: Target
-    twins: twinning.Twins
+    duplicates: Duplicates
     groups: Groups
     outcomes: Outcomes
-    cells: Cells
-    opinion: Float[Array, " rows"]  # another model's left-out mean of the standardised target, or NaN
+    features: Features
+    global_mean: Float[Array, " rows"]  # a sparse GP's leave-one-out mean of the standardised target, or NaN
     column_summary: Float[Array, "columns summary"]
     table_summary: Float[Array, " summary"]
 
 
-def _groups(twins: twinning.Twins, outcomes: Outcomes) -> Groups:
+def _groups(found: Duplicates, outcomes: Outcomes) -> Groups:
     weight = outcomes.weight[:, None]
-    total = jnp.maximum(twinning.total(twins, weight), 1e-12)
+    total = jnp.maximum(duplicates.total(found, weight), 1e-12)
     score, warped, knot = (
-        twinning.total(twins, weight * values) / total
+        duplicates.total(found, weight * values) / total
         for values in (outcomes.score[:, None], outcomes.warped, outcomes.knot.astype(weight.dtype))
     )
-    scatter = twinning.total(twins, weight * (outcomes.warped - warped[twins.leader]) ** 2)
-    count = twinning.total(twins, outcomes.valid.astype(weight.dtype))
-    return Groups(count, jnp.where(twins.leads, total[:, 0], 1), score[:, 0], warped, scatter, knot)
+    scatter = duplicates.total(found, weight * (outcomes.warped - warped[found.representative]) ** 2)
+    size = duplicates.total(found, outcomes.valid.astype(weight.dtype))
+    return Groups(size, jnp.where(found.distinct, total[:, 0], 1), score[:, 0], warped, scatter, knot)
 
 
 @exact_products
 def prepare(
-    x: Float[Array, "rows columns"], y: Array, categorical: Array, weight: Array, opinion: Array, slots: int
+    x: Float[Array, "rows columns"], y: Array, categorical: Array, weight: Array, global_mean: Array, *, slots: int
 ) -> Context:
+    chex.assert_shape([y, weight, global_mean], x.shape[:1])
+    chex.assert_shape(categorical, x.shape[1:])
     target, outcomes = describe_target(y, weight)
     x = jnp.where(outcomes.valid[:, None], x, jnp.nan)
-    columns, codes, cells, column_summary = describe_columns(x, categorical, outcomes.score, outcomes.valid, slots)
-    order, twins = twinning.group(codes, outcomes.codes, outcomes.valid, columns.live)
-    cells, outcomes, opinion = take((cells, outcomes, (opinion - target.centre) / target.scale), order)
-    groups = _groups(twins, outcomes)
+    columns, codes, features, column_summary = describe_columns(x, categorical, outcomes.score, outcomes.valid, slots)
+    order, found = duplicates.group(codes, outcomes.codes, outcomes.valid, columns.live)
+    features, outcomes, global_mean = take((features, outcomes, (global_mean - target.centre) / target.scale), order)
+    groups = _groups(found, outcomes)
 
-    rows, leaders, width = (single(mask.sum()) for mask in (outcomes.valid, twins.leads, columns.live))
-    repeated = groups.count > 1
+    rows, distinct, width = (single(mask.sum()) for mask in (outcomes.valid, found.distinct, columns.live))
+    repeated, scatter = groups.size > 1, groups.scatter[:, UNWARPED]
     sizes = [
-        # The networks have seen no larger sizes, and nothing that they do needs to tell larger ones apart.
-        (jnp.log(jnp.minimum(rows, 2048)) - 5.5) / 1.5,
-        jnp.log(jnp.clip(width, 1, 100)) - 2,
-        jnp.log(leaders / rows),
-        jnp.log1p(rows - leaders) / 3,
-        single((repeated & (groups.scatter[:, 0] < 1e-10)).sum()) / (single(repeated.sum()) + 1),
-        jnp.sqrt(single(groups.scatter[:, 0].sum()) / (rows - leaders + 1)),
+        (jnp.log(jnp.minimum(rows, _MOST_ROWS)) - 5.5) / 1.5,
+        jnp.log(jnp.clip(width, 1, _MOST_COLUMNS)) - 2,
+        jnp.log(distinct / rows),
+        jnp.log1p(rows - distinct) / 3,
+        single((repeated & (scatter < 1e-10)).sum()) / (single(repeated.sum()) + 1),
+        jnp.sqrt(single(scatter.sum()) / (rows - distinct + 1)),
     ]
     summary = jnp.concatenate([target.summary, jnp.stack(sizes)])
-    return Context(columns, target, twins, groups, outcomes, cells, opinion, column_summary, summary)
+    return Context(columns, target, found, groups, outcomes, features, global_mean, column_summary, summary)

@@ -1,6 +1,6 @@
 """The head: a blend of two monotone quantile functions.
 
-One is a free shape around the solver's centre, for precision. The other spreads probability over the target's
+One is a free shape around the GP's mean, for precision. The other spreads probability over the target's
 knots, for atoms and for several modes.
 """
 
@@ -13,31 +13,35 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 from scipy.special import ndtri
 
-from tfmjax.model.layers import HEADS, MLP, Dense, normalise, single
+from tfmjax.model.arrays import single
+from tfmjax.model.errors import ErrorScale
+from tfmjax.model.layers import HEADS, MLP, Dense, rms_norm
 from tfmjax.model.ramps import sum_of_ramps
 from tfmjax.model.targets import Knots
-from tfmjax.model.tokens import Scale
 from tfmjax.scores import LEVELS
 
 _SEGMENTS = 40
 _EDGES = np.linspace(ndtri(LEVELS[0]), ndtri(LEVELS[-1]), _SEGMENTS + 1)[:, None]
 # With equal slopes, these ramps add up to the standard normal's quantiles.
 _RAMPS = (np.clip(ndtri(LEVELS), _EDGES[:-1], _EDGES[1:]) - np.clip(0, _EDGES[:-1], _EDGES[1:])).astype(np.float32)
+# The weight that each kind of evidence for a knot starts with, in the order of `Head._probability`.
 _KNOT_WEIGHTS = (0.6, 0.2, *[0.05] * HEADS, 0.0, 0.0, 0.0, 0.0, 0.0)
 _KNOT_WIDTH = 24
+_VARIANCE_SHARE = 0.7  # The width starts by following the GP's variance in part, as that knows only the inputs.
+_DEVIATION_PER_ERROR = 1.15  # between a normal's 1.25 and the less that heavier tails leave to the middle
 
 
-class Reading(NamedTuple):
+class HeadInputs(NamedTuple):
     """All that the head knows of a query."""
 
     tokens: Float[Array, "queries width"]
     centre: Float[Array, " queries"]
-    doubt: Float[Array, " queries"]
+    log_spread: Float[Array, " queries"]
     errors: Float[Array, "queries heads"]  # each attention head's mean error
     attended: Float[Array, "queries heads knots"]  # each knot's share, according to attention,
-    solved: Float[Array, "queries knots"]  # to the solver,
-    twinned: Float[Array, "queries knots"]  # and to the query's twins
-    has_twins: Bool[Array, " queries"]
+    regressed: Float[Array, "queries knots"]  # to the GP,
+    duplicated: Float[Array, "queries knots"]  # and to the query's duplicates
+    has_duplicates: Bool[Array, " queries"]
 
 
 def _knot_quantiles(probability: Float[Array, "queries knots"], knots: Knots) -> Float[Array, "queries levels"]:
@@ -55,22 +59,22 @@ class Head(nnx.Module):
         self.knot = Dense(len(_KNOT_WEIGHTS), _KNOT_WIDTH, rngs)
         self.knot_context = Dense(width, 3 * _KNOT_WIDTH, rngs, gain=0.4)
 
-    def _probability(self, reading: Reading, weights: Array, edges: Array, knots: Knots) -> Array:
+    def _probability(self, inputs: HeadInputs, weights: Array, edges: Array, knots: Knots) -> Array:
         """`edges` lie midway between the knots, in units of the forecast's spread about its centre."""
         real, prior = knots.share > 0, knots.share[None]
         cdf = jnp.where(real[None, 1:], jax.nn.sigmoid(2 * jnp.arcsinh(edges)), 1)
         around = jnp.diff(jnp.pad(cdf, ((0, 0), (1, 1)), constant_values=((0, 0), (0, 1))))
-        solved = single(reading.solved)
-        views = [
+        regressed = single(inputs.regressed)
+        evidence = [
             jnp.log(jnp.maximum(around, 0) + 1e-5),
-            jnp.log(0.03 * jax.nn.softplus((jnp.clip(solved, -1, 2) - 0.03) / 0.03) + 1e-4),
-            *jnp.log(reading.attended.swapaxes(0, 1) + 1e-4),
-            4 * jnp.clip(solved, -1, 2),
-            4 * reading.twinned,
-            *(jnp.broadcast_to(view, around.shape) for view in (jnp.log(prior + 1e-5), 2 * knots.atom[None])),
+            jnp.log(0.03 * jax.nn.softplus((jnp.clip(regressed, -1, 2) - 0.03) / 0.03) + 1e-4),
+            *jnp.log(inputs.attended.swapaxes(0, 1) + 1e-4),
+            4 * jnp.clip(regressed, -1, 2),
+            4 * inputs.duplicated,
+            *(jnp.broadcast_to(each, around.shape) for each in (jnp.log(prior + 1e-5), 2 * knots.atom[None])),
             jnp.broadcast_to(jnp.abs(4 * jnp.cumsum(prior, axis=1) - 2 * prior - 2), around.shape),
         ]
-        stacked, tokens = jnp.stack(views, axis=-1), normalise(reading.tokens)
+        stacked, tokens = jnp.stack(evidence, axis=-1), rms_norm(inputs.tokens)
         gain, bias, out = jnp.split(self.knot_context(tokens)[:, None], 3, axis=-1)
         kernel = self.knot.kernel[...][None] * (1 + gain)
         hidden = jax.nn.gelu(jnp.einsum("qkf,qfh->qkh", stacked / 3, kernel) + bias + self.knot.bias[...][None, None])
@@ -78,19 +82,19 @@ class Head(nnx.Module):
         logits = (stacked * weights[:, None]).sum(-1) + (hidden * out).sum(-1) / 8
         return jax.nn.softmax(jnp.where(real[None], logits, -1e9))
 
-    def __call__(self, reading: Reading, scale: Scale, knots: Knots) -> Float[Array, "queries levels"]:
+    def __call__(self, inputs: HeadInputs, scale: ErrorScale, knots: Knots) -> Float[Array, "queries levels"]:
         """Quantiles of the standardised target."""
-        out = self.out(normalise(reading.tokens))
+        out = self.out(rms_norm(inputs.tokens))
         shift, widen, blend, skip, slopes, weights = jnp.split(out, np.cumsum([1, 1, 1, HEADS, _SEGMENTS]), axis=1)
         warp, size = jax.tree.map(single, (scale.warp, scale.size))
-        spread = size * jnp.exp(jnp.clip(2 * widen, -9, 5) + 0.7 * reading.doubt[:, None])
-        correction = size * (skip * reading.errors).sum(1, keepdims=True) + spread * shift
-        centre = single(reading.centre)[:, None] + correction
-        shape = jnp.matmul(1.15 * jnp.exp(jnp.clip(2 * slopes, -9, 6)), _RAMPS, precision="highest")
+        spread = size * jnp.exp(jnp.clip(2 * widen, -9, 5) + _VARIANCE_SHARE * inputs.log_spread[:, None])
+        correction = size * (skip * inputs.errors).sum(1, keepdims=True) + spread * shift
+        centre = single(inputs.centre)[:, None] + correction
+        shape = jnp.matmul(_DEVIATION_PER_ERROR * jnp.exp(jnp.clip(2 * slopes, -9, 6)), _RAMPS, precision="highest")
         smooth = warp.invert(centre + spread * shape)
 
         edges = warp.apply(single(knots.values[1:] + knots.values[:-1]) / 2)
-        probability = self._probability(reading, weights, (edges[None] - centre) / (spread + 1e-3), knots)
+        probability = self._probability(inputs, weights, (edges[None] - centre) / (spread + 1e-3), knots)
         # Knots that are not atoms are too coarse for a precise fit, and none serves a query far beyond them.
         atomic = knots.share @ knots.atom
         beyond = jnp.maximum(

@@ -1,179 +1,168 @@
-"""The whole model: `read` does all that depends on the context, and `answer` all that depends on a query."""
+"""The forward pass: `encode` does all that depends on the context, and `decode` and the head all that a query adds."""
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from tfmjax.model import solver, tokens, twins
-from tfmjax.model.cells import BASES, Cells, Columns, embed, rank_codes
+from tfmjax.model import duplicates, regression, tokens
+from tfmjax.model.arrays import cast, exact_products, select, side_by_side, single, take
+from tfmjax.model.attention import KeyRows, KeysValues, Positions, RowBlock, log_distances
 from tfmjax.model.config import ModelConfig
 from tfmjax.model.context import Context, prepare
-from tfmjax.model.covariance import Distances, distances
-from tfmjax.model.guide import SURROUNDINGS, Guide
-from tfmjax.model.head import Head, Reading
-from tfmjax.model.layers import cast, exact_products, side_by_side, single, take
-from tfmjax.model.rounds import Progress, draw_samples, run_pilot, run_rounds
-from tfmjax.model.rows import MOMENTS, Offer, Readers, RowBlock, Sources, remoteness
-from tfmjax.model.solver import Forecast, Solution
-from tfmjax.model.steering import Steering
-from tfmjax.model.targets import KNOTS, Target
+from tfmjax.model.deep_kernel import DeepKernel
+from tfmjax.model.errors import ErrorScale, blend, measure_errors
+from tfmjax.model.features import BASES, Columns, Features, expand, rank_codes
+from tfmjax.model.gp.kernel import Distances
+from tfmjax.model.gp.updates import UpdateState, draw_samples, fit_first_stage, run_updates
+from tfmjax.model.head import Head, HeadInputs
+from tfmjax.model.hyperparameter_network import HyperparameterNetwork
+from tfmjax.model.regression import Prediction, Regression
+from tfmjax.model.targets import Target
 from tfmjax.table import Table
 
 
-class Memory(NamedTuple):
-    """A context, once read."""
+class FittedGP(NamedTuple):
+    regression: Regression | None  # None if the GP is off
+    left_out: Prediction  # for each context row
+    warp: Array
+    scale: ErrorScale
+    embedding: tokens.TableEmbedding
+
+
+class ContextCache(NamedTuple):
+    """An encoded context: all that its queries need."""
 
     columns: Columns
     target: Target
-    twins: twins.Twins
-    company: tokens.Company
-    twin_knots: Array
-    solution: Solution | None
-    left_out: Forecast
-    scale: tokens.Scale
-    cell_maps: Array
-    table_token: Array
-    sources: Sources
-    offers: Offer
-    last_offer: Offer
-
-
-def _blank(cells: Cells) -> Forecast:
-    """What stands in for the solver when it is off."""
-    shapes = (len(cells.bases), solver.FIRST_KNOT + KNOTS), (len(cells.bases), SURROUNDINGS)
-    means, around = (jnp.zeros(shape, jnp.float32) for shape in shapes)
-    return Forecast(means, jnp.ones(len(means), jnp.float32), around)
-
-
-def _no_distances(readers: int, sources: Sources) -> Distances:
-    ones = jnp.ones((readers, len(sources.valid)), jnp.float32)
-    return ones, ones
-
-
-@exact_products
-def _distances_to_peers(solution: Solution | None, rows: int, peers: Sources) -> Distances:
-    if solution is None:
-        return _no_distances(rows, peers)
-    return solver.frozen(distances(solution.sites, take(solution.sites, slice(len(peers.valid))), solution.metric))
-
-
-def _of_twins(found: Array, leader: Array, fields: tuple[Array, ...], otherwise: tuple) -> list[Array]:
-    pairs = zip(fields, otherwise, strict=True)
-    return [jnp.where(jnp.expand_dims(found, range(1, rows.ndim)), rows[leader], other) for rows, other in pairs]
+    duplicates: duplicates.Duplicates
+    group_statistics: tokens.DuplicateStatistics
+    group_knots: Float[Array, "rows knots"]
+    gp: FittedGP
+    key_rows: KeyRows
+    layers: KeysValues  # stacked
+    last_layer: KeysValues
 
 
 class Model(nnx.Module):
-    """The solver runs in float64 under `jax.enable_x64`, and otherwise in float32 with a floor on the noise."""
+    """The GP runs in float64 under `jax.enable_x64`, and otherwise in float32 with a floor on the noise."""
 
     def __init__(self, config: ModelConfig, *, rngs: nnx.Rngs):
+        # These attributes are the checkpoint's keys.
         self.config = config
-        self.steering = Steering(config, rngs)
-        self.guide = Guide(config.column_width, config.column_width, rngs)
+        self.steering = HyperparameterNetwork(config, rngs)
+        self.guide = DeepKernel(config.column_width, config.column_width, rngs)
         self.tokens = tokens.Tokens(config.column_width, config.width, rngs)
         self.blocks = RowBlock(config.width, rngs, (config.depth - 1,))
         self.last_block = RowBlock(config.width, rngs)
         self.head = Head(config.width, rngs)
 
     def __call__(self, table: Table) -> Float[Array, "queries levels"]:
-        memory = self.read(table.x, table.y, table.categorical)
-        standardised = self.head(self.attend(memory, table.query_x), memory.scale, memory.target.knots)
-        standardised = jnp.clip(standardised, *single(memory.target.limits))
-        return single(memory.target.centre) + single(memory.target.scale) * standardised
+        """All stages in one program. `tfmjax.inference` compiles them apart, and picks a precision between."""
+        x, y = (jnp.asarray(array, jnp.result_type(float)) for array in (table.x, table.y))
+        context = prepare(x, y, table.categorical, jnp.ones_like(y), jnp.nan * y, slots=self.config.level_slots)
+        updates = run_updates(draw_samples(context, self.config)) if self.config.solver else None
+        cache = self.encode(context, updates)
+        quantiles = self.head(self.decode(cache, table.query_x), cache.gp.scale, cache.target.knots)
+        quantiles = jnp.clip(quantiles, *single(cache.target.limits))
+        return single(cache.target.centre) + single(cache.target.scale) * quantiles
 
-    def read(self, x: Array, y: Array, categorical: Array) -> Memory:
-        """The three stages in one program. `tfmjax.inference` compiles them apart, and picks a precision between."""
-        x, y = (jnp.asarray(a, jnp.result_type(float)) for a in (x, y))
-        context = prepare(x, y, categorical, jnp.ones_like(y), jnp.full_like(y, jnp.nan), self.config.level_slots)
-        return self.absorb(context, run_rounds(draw_samples(context, self.config)) if self.config.solver else None)
+    def encode(self, context: Context, updates: UpdateState | None) -> ContextCache:
+        """Runs in the precision of the updates. The columns keep theirs, so that only equal rows are duplicates."""
+        columns, context = context.columns, cast(context, updates.projection.dtype if updates else jnp.float32)
+        gp = self._fit_gp(context, updates)
+        estimate = tokens.estimate(gp.left_out, tokens.left_out_statistics(context, gp.warp), gp.scale)
+        labels, values = tokens.labels(context, gp.left_out.means.warped, estimate.centre, gp.scale, gp.warp)
+        rows = self.tokens(context.features, estimate, gp.embedding) + self.tokens.outcome(labels)
+        key_rows = KeyRows(context.outcomes.valid, context.duplicates.representative, single(gp.left_out.means.score))
+        rows, layers = self._self_attention(rows, values, key_rows, estimate, gp)
+        last_layer = self.last_block.keys_values(rows, side_by_side(values, context.outcomes.knot))
+        groups = tokens.group_statistics(context, gp.warp), single(context.groups.knot)
+        return ContextCache(columns, context.target, context.duplicates, *groups, gp, key_rows, layers, last_layer)
 
-    @exact_products
-    def _solve(self, context: Context, progress: Progress | None) -> tuple[Array, Solution | None, Forecast, Array]:
-        if progress is None:
-            return self.steering.read(context), None, _blank(context.cells), jnp.int32(0)
-        pilot = run_pilot(context, progress)
-        column_tokens, settings = self.steering(context, pilot)
-        return column_tokens, *solver.solve(self.guide, context, pilot, settings, column_tokens[0]), pilot.evidence.warp
+    def decode(
+        self,
+        cache: ContextCache,
+        x: Float[Array, "queries columns"],
+        global_mean: Float[Array, " queries"] | None = None,
+        leave_out: Array | bool = False,
+    ) -> HeadInputs:
+        """No query affects another. With `leave_out`, none sees its duplicates, so context rows can be queries."""
+        chex.assert_shape(x, (None, len(cache.columns.live)))
+        x = jnp.asarray(x, cache.columns.centre.dtype)
+        codes = rank_codes(cache.columns.ordered, x)
+        features = cast(expand(cache.columns, x, codes), cache.gp.scale.size.dtype)
+        prediction, distances = self._predict_gp(cache, features, global_mean)
 
-    def absorb(self, context: Context, progress: Progress | None) -> Memory:
-        """Solves for all rows, in the precision of the rounds, and lets them attend to each other."""
-        # A query's cells are compared with the context's in full precision, so that only equal ones are twins.
-        columns, context = context.columns, cast(context, progress.projection.dtype if progress else jnp.float32)
-        column_tokens, solution, forecast, warp = self._solve(context, progress)
-        row_noise = solution.metric.variances[3] if solution else jnp.ones((), jnp.float32)
-        trend = solution.residuals.trend if solution else jnp.zeros((len(columns.live), BASES), jnp.float32)
-        scale = tokens.measure(context, forecast, warp, row_noise)
-        forecast = tokens.heed(forecast, context.opinion, scale.warp, scale.trust)
-        cell_maps = self.tokens.cell_maps(column_tokens[1:], trend, columns.live)
-        table_token = self.tokens.table_token(column_tokens[0], scale)
+        group, found = duplicates.find(cache.duplicates, codes, cache.columns.live)
+        seen = found & jnp.logical_not(leave_out)
+        prediction = select(found, take(cache.gp.left_out, group), prediction)
+        statistics, knots = select(seen, take((cache.group_statistics, cache.group_knots), group))
+        estimate = tokens.estimate(prediction, statistics, cache.gp.scale)
+        rows = self.tokens(features, estimate, cache.gp.embedding)
 
-        view = tokens.outlook(forecast, tokens.other_twins(context, warp), scale)
-        known, values = tokens.outcomes(context, forecast, view, scale, warp)
-        rows = self.tokens(solver.soften(context.cells), view, cell_maps, table_token) + self.tokens.outcome(known)
-        labels, score = jnp.arange(len(rows), dtype=jnp.int32), single(forecast.means[:, 2])
-        # The context's order is random, so its first rows are a fair sample for all of them to attend to.
-        first = slice(self.config.peers)
-        peers = Sources(context.outcomes.valid[first], labels[first], score[first], single(scale.size))
-        far = remoteness(_distances_to_peers(solution, len(rows), peers), labels, peers)
-        readers = Readers(far, score, single(view.centre))
-
-        def layer(rows: Array, block: RowBlock) -> tuple[Array, Offer]:
-            offer = block.offer(rows, values)
-            return block(rows, readers, jax.tree.map(lambda field: field[:, first], offer), peers)[0], offer
-
-        rows, offers = jax.lax.scan(layer, rows, self.blocks)
-        return Memory(
-            columns=columns,
-            target=context.target,
-            twins=context.twins,
-            company=tokens.whole_groups(context, warp),
-            twin_knots=single(context.groups.knot),
-            solution=solution,
-            left_out=forecast,
-            scale=scale,
-            cell_maps=cell_maps,
-            table_token=table_token,
-            sources=Sources(context.outcomes.valid, context.twins.leader, score, peers.size),
-            offers=offers,
-            last_offer=self.last_block.offer(rows, side_by_side(values, context.outcomes.knot)),
+        far = log_distances(distances, jnp.where(found & ~seen, group, -1), cache.key_rows)
+        centre, size = single(estimate.centre), single(cache.gp.scale.size)
+        positions = Positions(far, single(prediction.means.score), cache.key_rows.score, centre, size)
+        rows, errors, attended = self._cross_attention(rows, positions, cache)
+        return HeadInputs(
+            rows, centre, estimate.log_spread, errors, attended, single(prediction.means.knots), knots, seen
         )
 
-    def attend(
-        self,
-        memory: Memory,
-        x: Float[Array, "queries columns"],
-        opinion: Float[Array, " queries"] | None = None,
-        strangers: Array | bool = False,
-    ) -> Reading:
-        """Everything but the head. No query affects another.
+    @exact_products
+    def _fit_gp(self, context: Context, updates: UpdateState | None) -> FittedGP:
+        live = context.columns.live
+        if updates is None:
+            table, columns = self.steering.attend(context)
+            fitted, left_out, warp = None, Prediction.blank(len(context.global_mean)), jnp.int32(0)
+            noise, trend = jnp.ones((), jnp.float32), jnp.zeros((len(live), BASES), jnp.float32)
+        else:
+            first = fit_first_stage(context, updates)
+            table, columns, hyperparameters = self.steering(context, first)
+            fitted, left_out = regression.fit_regression(self.guide, context, first, hyperparameters, table)
+            warp, noise, trend = first.evidence.warp, fitted.posterior.kernel.noise, fitted.residuals.trend
+        chex.assert_equal_shape([left_out.variance, context.outcomes.valid])
+        scale = measure_errors(context, left_out, warp, noise)
+        left_out = blend(left_out, context.global_mean, scale.warp, scale.blend_weight)
+        return FittedGP(fitted, left_out, warp, scale, self.tokens.embed_table(table, columns, trend, live, scale))
 
-        With `strangers`, a query does not see its twins, so that context rows can be read as if left out.
-        """
-        x, dtype = jnp.asarray(x, memory.columns.centre.dtype), memory.scale.size.dtype
-        codes = rank_codes(memory.columns.ordered, x)
-        cells = cast(embed(memory.columns, x, codes), dtype)
-        forecast, apart = _blank(cells), _no_distances(len(x), memory.sources)
-        if memory.solution:
-            forecast, apart = solver.forecast(self.guide, memory.solution, cells, memory.twins.leads)
-        if opinion is not None:
-            opinion = (opinion.astype(dtype) - memory.target.centre) / memory.target.scale
-            forecast = tokens.heed(forecast, opinion, memory.scale.warp, memory.scale.trust)
+    def _predict_gp(
+        self, cache: ContextCache, features: Features, global_mean: Array | None
+    ) -> tuple[Prediction, Distances | None]:
+        fitted, scale = cache.gp.regression, cache.gp.scale
+        if fitted is None:
+            return Prediction.blank(len(features.bases)), None
+        prediction, distances = regression.predict_queries(self.guide, fitted, features)
+        if global_mean is not None:
+            global_mean = (global_mean.astype(scale.size.dtype) - cache.target.centre) / cache.target.scale
+            prediction = blend(prediction, global_mean, scale.warp, scale.blend_weight)
+        return prediction, distances
 
-        leader, found = twins.find(memory.twins, codes, memory.columns.live)
-        twinned = found & jnp.logical_not(strangers)
-        forecast = Forecast(*_of_twins(found, leader, memory.left_out, forecast))
-        *company, twin_knots = _of_twins(twinned, leader, (*memory.company, memory.twin_knots), (0.0,) * 4)
-        view = tokens.outlook(forecast, tokens.Company(*company), memory.scale)
-        rows = self.tokens(solver.soften(cells), view, memory.cell_maps, memory.table_token)
-        far = remoteness(apart, jnp.where(found & ~twinned, leader, -1), memory.sources)
-        readers = Readers(far, single(forecast.means[:, 2]), single(view.centre))
+    def _self_attention(
+        self, rows: Array, values: Array, key_rows: KeyRows, estimate: tokens.Estimate, gp: FittedGP
+    ) -> tuple[Array, KeysValues]:
+        """The context's order is random, so its first rows are a fair sample for all of them to attend to."""
+        chex.assert_shape(rows, (len(values), self.config.width))
+        first, own = slice(self.config.peers), jnp.arange(len(rows), dtype=jnp.int32)
+        sample = take(key_rows._replace(label=own), first)
+        distances = regression.distances_to_first(gp.regression, len(sample.valid)) if gp.regression else None
+        far = log_distances(distances, own, sample)
+        positions = Positions(far, key_rows.score, sample.score, single(estimate.centre), single(gp.scale.size))
 
-        def layer(rows: Array, inputs: tuple[RowBlock, Offer]) -> tuple[Array, None]:
-            return inputs[0](rows, readers, inputs[1], memory.sources)[0], None
+        def layer(rows: Array, block: RowBlock) -> tuple[Array, KeysValues]:
+            memory = block.keys_values(rows, values)
+            return block(rows, positions, jax.tree.map(lambda field: field[:, first], memory))[0], memory
 
-        rows, _ = jax.lax.scan(layer, rows, (self.blocks, memory.offers))
-        rows, read = self.last_block(rows, readers, memory.last_offer, memory.sources)
-        shares = read[..., MOMENTS:], single(forecast.means[:, solver.FIRST_KNOT :]), twin_knots
-        return Reading(rows, single(view.centre), view.doubt, read[..., 0], *shares, twinned)
+        return jax.lax.scan(layer, rows, self.blocks)
+
+    def _cross_attention(self, rows: Array, positions: Positions, cache: ContextCache) -> tuple[Array, Array, Array]:
+        chex.assert_shape(positions.log_distances, (len(rows), len(cache.key_rows.valid)))
+
+        def layer(rows: Array, inputs: tuple[RowBlock, KeysValues]) -> tuple[Array, None]:
+            block, memory = inputs
+            return block(rows, positions, memory)[0], None
+
+        return self.last_block(jax.lax.scan(layer, rows, (self.blocks, cache.layers))[0], positions, cache.last_layer)

@@ -1,12 +1,12 @@
-"""Views of the target: standardised, ranked, warped, and assigned to knots that sit on its atoms."""
+"""Transforms of the target: standardised, ranked, warped, and assigned to knots that sit on its atoms."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Bool, Float, Int
 
-from tfmjax.model.layers import masked_mean, single
+from tfmjax.model.arrays import masked_mean, single
 
 KNOTS = 32
 ATOM_SHARE = 0.02
@@ -16,6 +16,7 @@ TARGET_SUMMARY = 8
 # multiple of that value's distance from the mean. Measuring from the data keeps it free of units and offsets.
 _ORIGINS = (1.5, 0.4, 0.12, 0.03, -1.0, -0.2)
 WARPS = len(_ORIGINS) + 1
+UNWARPED = 0  # the index of the identity among them
 
 
 class Warp(NamedTuple):
@@ -63,9 +64,14 @@ class Outcomes(NamedTuple):
     valid: Bool[Array, " rows"]
     weight: Float[Array, " rows"]
     codes: Int[Array, " rows"]
-    score: Float[Array, " rows"]
-    warped: Float[Array, "rows warps"]  # the first is the standardised target itself
+    score: Float[Array, " rows"]  # the normal score
+    warped: Float[Array, "rows warps"]
     knot: Bool[Array, "rows knots"]
+
+
+def is_atom(repeats: Any, rows: Any) -> Any:
+    """Whether enough rows share a value for it to have a probability of its own. It takes NumPy arrays too."""
+    return (repeats >= ATOM_SHARE * rows - 0.01) & (repeats >= LEAST_ATOM_ROWS - 0.01)
 
 
 def _warps(y: Array, valid: Array, low: Array, high: Array) -> tuple[Warp, Array]:
@@ -124,6 +130,7 @@ def describe_target(y: Float[Array, " rows"], weight: Float[Array, " rows"]) -> 
     ]
     summary = single(jnp.concatenate([jnp.stack(shape), 2 * jnp.sqrt(shares)]))
     outcomes = Outcomes(valid, jnp.where(valid, weight, 0), left + right, score, warped, knot)
-    capped = shares[:2] * rows >= jnp.maximum(ATOM_SHARE * rows, LEAST_ATOM_ROWS) - 0.01
-    limits = jnp.where(capped, jnp.stack([low, high]), jnp.array([-jnp.inf, jnp.inf], y.dtype))
+    limits = jnp.where(
+        is_atom(shares[:2] * rows, rows), jnp.stack([low, high]), jnp.array([-jnp.inf, jnp.inf], y.dtype)
+    )
     return Target(centre, scale, warps, knots, limits, summary), outcomes

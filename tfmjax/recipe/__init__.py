@@ -1,7 +1,6 @@
-"""The per-table recipe: what `fit` does beyond reading the context."""
+"""The per-table recipe: what `fit` learns by cross-validation, beyond conditioning the model on the rows."""
 
-from tfmjax.recipe.fit import fit_forecaster
-from tfmjax.recipe.forecaster import Forecaster
 from tfmjax.recipe.settings import RecipeSettings
+from tfmjax.recipe.tuning import Tuning, tune
 
-__all__ = ["Forecaster", "RecipeSettings", "fit_forecaster"]
+__all__ = ["RecipeSettings", "Tuning", "tune"]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tfmjax.inference import TrainingRows
-from tfmjax.inference.predictor import MEDIAN
-from tfmjax.inference.rows import twin_groups
+from tfmjax.inference.ensemble import MEDIAN
+from tfmjax.inference.rows import DuplicateGroups
 from tfmjax.inference.units import Units
 from tfmjax.recipe.gain import Gain
 from tfmjax.recipe.settings import RecipeSettings
@@ -33,19 +33,19 @@ class NeighbourIndex:
 
         self._categorical, self._units = rows.categorical, Units.of(rows.x[:, ~rows.categorical])
         self._typical = np.sqrt(2 * self._numbers(rows.x).var(axis=0).sum()) or 1.0
-        _, first, _, means = twin_groups(rows)
-        self._y = np.append(means, 0)  # The tree answers with one past the last row if none is close.
-        self._tree = KDTree(self._places(rows.x[first]))
+        duplicates = DuplicateGroups.of(rows.x)
+        self._y = np.append(duplicates.pool(rows)[1], 0)  # The tree answers one past the last row if none is close.
+        self._tree = KDTree(self._coordinates(rows.x[duplicates.first]))
 
     def _numbers(self, x: np.ndarray) -> np.ndarray:
         return np.arcsinh(np.nan_to_num(self._units.standardise(x[:, ~self._categorical])))
 
-    def _places(self, x: np.ndarray) -> np.ndarray:
+    def _coordinates(self, x: np.ndarray) -> np.ndarray:
         codes = np.nan_to_num(x[:, self._categorical], nan=_MISSING_CODE)
         return np.column_stack([self._numbers(x) / self._typical, codes, np.zeros(len(x))])
 
     def nearest(self, x: np.ndarray) -> Neighbours:
-        distance, index = self._tree.query(self._places(x), distance_upper_bound=_RADII[-1])
+        distance, index = self._tree.query(self._coordinates(x), distance_upper_bound=_RADII[-1])
         return Neighbours(distance, self._y[index])
 
 

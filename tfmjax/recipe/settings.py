@@ -1,25 +1,8 @@
 """The recipe's settings. One set serves every table."""
 
 import dataclasses
-import math
-import numbers
 
-_RANGES = {
-    "views": (1, 16),
-    "held_out_share": (0.05, 0.5),
-    "folds": (1, 20),
-    "finetune_steps": (0, 100_000),
-    "finetune_rate": (0, 1),
-    "max_validation_gain": (0, 1),
-    "spread_min": (0.01, 1),
-    "spread_max": (1, 100),
-    "crls_weight": (0, math.inf),
-    "scale_gate": (0, math.inf),
-    "min_significance": (0, math.inf),
-    "random_state": (0, 2**32 - 1),
-}
-_WHOLE = ("views", "folds", "finetune_steps", "random_state")
-_OPTIONAL = ("folds", "scale_gate")
+from tfmjax.ranges import Range, check_ranges
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +11,7 @@ class RecipeSettings:
 
     Attributes:
         recipe: Whether to run the recipe at all. Off, the bare model reads the table once.
-        views: How many mirrored views of the table the final forecast averages. Prediction time grows with it.
+        views: How many ensemble members the forecast averages. Prediction time grows with it.
         held_out_share: The share of the rows in a held-out slice.
         folds: How many slices are held out in turn. Unset, small tables get every slice and large ones get one.
         finetune_steps: Steps of fine-tuning the head on the training portion. 0 skips it.
@@ -41,7 +24,7 @@ class RecipeSettings:
         scale_gate: The target's standard deviation above which the spread search ignores CRLS. Unset, it never does.
         recalibrate: Whether the levels may be recalibrated on the held-out rows.
         min_significance: How many standard errors a step must gain on held-out rows to be kept.
-        random_state: Picks the held-out rows, the batches of fine-tuning, and a large table's regions.
+        random_state: Picks the held-out rows, the batches of fine-tuning, and a large table's local experts.
     """
 
     recipe: bool = True
@@ -61,10 +44,18 @@ class RecipeSettings:
     random_state: int = 0
 
     def __post_init__(self) -> None:
-        for name, (low, high) in _RANGES.items():
-            value = getattr(self, name)
-            if value is None and name in _OPTIONAL:
-                continue
-            kind, words = (numbers.Integral, "a whole number") if name in _WHOLE else (numbers.Real, "a number")
-            if not (isinstance(value, kind) and low <= float(value) <= high):
-                raise ValueError(f"{name} must be {words} from {low} to {high}, not {value!r}.")
+        check_ranges(
+            self,
+            views=Range(1, 16, whole=True),
+            held_out_share=Range(0.05, 0.5),
+            folds=Range(1, 20, whole=True, optional=True),
+            finetune_steps=Range(0, 100_000, whole=True),
+            finetune_rate=Range(0, 1),
+            max_validation_gain=Range(0, 1),
+            spread_min=Range(0.01, 1),
+            spread_max=Range(1, 100),
+            crls_weight=Range(0),
+            scale_gate=Range(0, optional=True),
+            min_significance=Range(0),
+            random_state=Range(0, 2**32 - 1, whole=True),
+        )

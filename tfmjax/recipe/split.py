@@ -1,11 +1,11 @@
-"""Held-out slices: rows that a rehearsal of the fit never sees."""
+"""Held-out slices: rows that a fold's fit never sees."""
 
 import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
-from tfmjax.inference.rows import copy_labels
+from tfmjax.inference.rows import DuplicateGroups
 from tfmjax.recipe.settings import RecipeSettings
 
 LEAST_ROWS = 40
@@ -32,9 +32,9 @@ def _folds(slice_of: np.ndarray, groups: np.ndarray | None, *, timed: bool) -> I
         if timed and 2 * (train | held).sum() <= len(slice_of):
             return  # No slice is taken from the earlier half, which has too short a past.
         if timed and groups is not None:
-            strangers = train & ~np.isin(groups, groups[held])
-            train = strangers if 2 * strangers.sum() >= train.sum() else train
-        # A rehearsal on a sliver of the rows says nothing of the fit on all of them.
+            other_groups = train & ~np.isin(groups, groups[held])
+            train = other_groups if 2 * other_groups.sum() >= train.sum() else train
+        # A fit on a sliver of the rows says nothing of the fit on all of them.
         if min(held.sum(), train.sum()) >= _LEAST_PART and 3 * train.sum() >= held.sum():
             yield np.flatnonzero(train), np.flatnonzero(held)
 
@@ -56,7 +56,7 @@ def held_out_folds(
         labels = np.unique(time, return_inverse=True)[1]
         order = np.arange(labels.max() + 1)[::-1]
     else:
-        labels = copy_labels(x) if groups is None else np.unique(groups, return_inverse=True)[1]
+        labels = DuplicateGroups.of(x).label if groups is None else np.unique(groups, return_inverse=True)[1]
         order = random.permutation(labels.max() + 1)
         if groups is None:
             # Only for independent rows: otherwise a short slice would be one group, or the very next moments.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfmjax.inference.predictor import MEDIAN, widen
+from tfmjax.inference.ensemble import MEDIAN, widen
 from tfmjax.recipe.gain import Gain
 from tfmjax.recipe.settings import RecipeSettings
 from tfmjax.scores import LEVELS, WEIGHTS

@@ -13,8 +13,7 @@ from matplotlib.figure import Figure
 
 from tfmjax import plots
 from tfmjax.distribution import QuantileDistribution
-from tfmjax.fitting import TableFit
-from tfmjax.fitting.rows import Trial
+from tfmjax.fit import Fit, Trial
 from tfmjax.scores import LEVELS
 
 _COVERAGES = (0.5, 0.8, 0.9, 0.95)
@@ -22,9 +21,9 @@ _SCORED_ROWS = 5000
 _DRAWN_ROWS = 300
 
 
-def render_report(fit: TableFit, target: str, test: Trial | None = None) -> str:
+def render_report(fit: Fit, target: str, test: Trial | None = None) -> str:
     """Judges the fit on `test`; without it, judges a second fit on training rows that it left out."""
-    trial = fit.trial(fit.recipe) if test is None else test
+    trial = Trial.of(fit.stored_fields) if test is None else test
     template = jinja2.Environment(
         loader=jinja2.PackageLoader("tfmjax.report", ""), autoescape=True, undefined=jinja2.StrictUndefined
     ).get_template("page.html")
@@ -37,11 +36,11 @@ def render_report(fit: TableFit, target: str, test: Trial | None = None) -> str:
     )
 
 
-def _findings(fit: TableFit, trial: Trial, target: str) -> dict[str, Any]:
-    forecast, y = fit.distribution(trial.x, trial.forecaster), trial.y
+def _findings(fit: Fit, trial: Trial, target: str) -> dict[str, Any]:
+    forecast, y = trial.fit.distribution(trial.x), trial.y
     blind = QuantileDistribution(np.tile(np.quantile(fit.rows.y, LEVELS), (len(y), 1)))
     drawn = np.linspace(0, len(y) - 1, min(len(y), _DRAWN_ROWS)).astype(int)
-    columns = zip(fit.encoder.names_, fit.importances(trial), fit.encoder.kinds_.values(), strict=True)
+    columns = zip(fit.encoder.names_, trial.importances(), fit.encoder.kinds_.values(), strict=True)
 
     def draw_fan(ax: Axes) -> None:
         plots.plot_fan(forecast[drawn], outcomes=y[drawn], ax=ax).set_ylabel(target, parse_math=False)

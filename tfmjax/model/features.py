@@ -1,4 +1,4 @@
-"""Cells to bases. One masked featurisation serves synthetic and real tables; all statistics are the context's."""
+"""A basis expansion of each column, for synthetic and real tables alike. All statistics are the context's."""
 
 from typing import Any, NamedTuple
 
@@ -7,18 +7,33 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Bool, Float, Int
 
-from tfmjax.model.layers import masked_mean, side_by_side
+from tfmjax.model.arrays import masked_mean, side_by_side, single
 
 RAMPS = 8
-BASES = RAMPS + 4  # z-score, normal rank, ramps along the rank, the best single split, missingness
+BASES = RAMPS + 4  # z-score, normal score, ramps along the rank, the best single split, missingness
 COLUMN_SUMMARY = 2 * BASES + 8
 MISSING = -1
+_SOFT_LIMIT = 4  # in standard deviations of a basis
+_LEAST_DEVIATION = 0.05  # keeps a basis that a single row sets from dwarfing the others
 
 
-class Cells(NamedTuple):
+class Features(NamedTuple):
     bases: Float[Array, "rows columns bases"]
-    levels: Bool[Array, "rows slots"]
+    levels: Bool[Array, "rows slots"]  # one-hot
     unlisted: Bool[Array, "rows columns"]  # a level too rare for a slot, or unseen: like no other row's
+
+    @property
+    def z_score(self) -> Float[Array, "rows columns"]:
+        return self.bases[..., 0]
+
+    @property
+    def normal_score(self) -> Float[Array, "rows columns"]:
+        return self.bases[..., 1]
+
+    @property
+    def softened(self) -> Float[Array, "rows columns bases"]:
+        """Bases for the networks, which outliers must not swamp."""
+        return _SOFT_LIMIT * jnp.tanh(single(self.bases) / _SOFT_LIMIT)
 
 
 class Columns(NamedTuple):
@@ -26,7 +41,7 @@ class Columns(NamedTuple):
 
     ordered: Float[Array, "columns rows"]
     count: Float[Array, " columns"]  # type: ignore[assignment]  # It hides tuple.count.
-    live: Bool[Array, " columns"]
+    live: Bool[Array, " columns"]  # neither padding nor constant
     centre: Float[Array, " columns"]
     scale: Float[Array, " columns"]
     split: Float[Array, " columns"]
@@ -65,12 +80,12 @@ def _known(x: Array) -> Array:
     return ~jnp.isnan(x)[..., None] | (jnp.arange(BASES) == BASES - 1)[None, None]
 
 
-def embed(columns: Columns, x: Float[Array, "rows columns"], codes: Int[Array, "rows columns"]) -> Cells:
+def expand(columns: Columns, x: Float[Array, "rows columns"], codes: Int[Array, "rows columns"]) -> Features:
     bases = (_raw_bases(columns, x, codes) - columns.basis_mean[None]) * columns.basis_gain[None]
     levels = codes[:, columns.slot_columns.argmax(1)] == columns.slot_code[None]
     listed = levels.astype(jnp.float32) @ columns.slot_columns.astype(jnp.float32) > 0.5
     unlisted = columns.slot_columns.any(0)[None] & ~listed & (codes != MISSING)
-    return Cells(jnp.where(_known(x), bases, 0), levels, unlisted)
+    return Features(jnp.where(_known(x), bases, 0), levels, unlisted)
 
 
 def _best_split(ordered: Array, score: Array, count: Array) -> Array:
@@ -85,7 +100,7 @@ def _best_split(ordered: Array, score: Array, count: Array) -> Array:
 
 
 def level_priority(repeats: Any, distinct: Any, count: Any, categorical: Any) -> Any:
-    """Which repeated values deserve a same-or-not basis: categories first, then numbers that may be codes.
+    """Which repeated values deserve a one-hot feature: categories first, then numbers that may be codes.
 
     It takes NumPy arrays as well, so that a caller can count the slots that a table needs.
     """
@@ -105,10 +120,10 @@ def _slots(priority: Array, codes: Array, slots: int) -> tuple[Array, Array]:
 
 def describe_columns(
     x: Float[Array, "rows columns"], categorical: Array, score: Array, valid: Array, slots: int
-) -> tuple[Columns, Int[Array, "rows columns"], Cells, Float[Array, "columns summary"]]:
-    """The columns' statistics, the context's codes and cells, and a summary for the networks.
+) -> tuple[Columns, Int[Array, "rows columns"], Features, Float[Array, "columns summary"]]:
+    """The columns' statistics, the context's codes and features, and a summary for the networks.
 
-    `score` is the target's normal rank, and `x` is NaN in the rows that are not `valid`.
+    `score` is the target's normal score, and `x` is NaN in the rows that are not `valid`.
     """
     present = ~jnp.isnan(x)
     scores = jnp.where(present, score[:, None], 0).T
@@ -130,12 +145,12 @@ def describe_columns(
     raw, known = _raw_bases(columns, x, codes), _known(x) & valid[:, None, None]
     mean = masked_mean(raw, known)
     deviation = jnp.sqrt(masked_mean((raw - mean[None]) ** 2, known))
-    gain = jnp.where(live[:, None] & (deviation > 1e-5), 1 / (deviation + 0.05), 0)
+    gain = jnp.where(live[:, None] & (deviation > 1e-5), 1 / (deviation + _LEAST_DEVIATION), 0)
     columns = columns._replace(basis_mean=mean, basis_gain=gain)
-    cells = embed(columns, x, codes)
+    features = expand(columns, x, codes)
 
-    correlation = masked_mean(cells.bases * score[:, None, None], valid)
-    z = cells.bases[..., 0]
+    correlation = masked_mean(features.bases * score[:, None, None], valid)
+    z = features.z_score
     summary = side_by_side(
         3 * correlation,
         jnp.arcsinh(jnp.abs(correlation) * jnp.sqrt(rows)) / 2,
@@ -144,8 +159,8 @@ def describe_columns(
         4 / (distinct + 2),
         1 - count / rows,
         repeats.max(1) / rows,
-        masked_mean(cells.unlisted.astype(x.dtype), valid) + columns.slot_columns.any(0).astype(x.dtype),
+        masked_mean(features.unlisted.astype(x.dtype), valid) + columns.slot_columns.any(0).astype(x.dtype),
         jnp.arcsinh(masked_mean(z**3, valid)) / 2,
         jnp.log1p(masked_mean(z**4, valid)) / 2 - 0.5,
     )
-    return columns, codes, cells, summary
+    return columns, codes, features, summary

@@ -1,4 +1,4 @@
-"""The solver's algebra, against plain NumPy and automatic differentiation."""
+"""The GP's algebra, against plain NumPy and automatic differentiation."""
 
 import jax
 import jax.numpy as jnp
@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tfmjax.model import linalg
 from tfmjax.model.context import prepare
-from tfmjax.model.covariance import covariance, locate, metric, place
-from tfmjax.model.evidence import weigh
-from tfmjax.model.rounds import first_settings
+from tfmjax.model.gp import linalg
+from tfmjax.model.gp.kernel import covariance, locate, make_inputs, make_kernel
+from tfmjax.model.gp.marginal_likelihood import evaluate
+from tfmjax.model.gp.updates import initial_hyperparameters
 from tfmjax.model.targets import describe_target
 
 QUICK = {"xla_backend_optimization_level": 0}
@@ -30,32 +30,32 @@ def test_evidence_is_the_likelihoods_gradient_and_its_means_leave_each_row_out(p
     y, projection = np.sin(x[:, 0]) + x[:, 2] % 3 + 0.1 * rng.normal(size=30), rng.normal(size=(3, 6)) / 3
 
     def both(x, y):
-        context = prepare(x, y, jnp.array([False, False, True]), jnp.ones(30), y, 16)
-        settings, used = first_settings(context.columns.live), context.twins.leads
-        points, target = place(context.cells, projection), context.groups.warped[:, 0]
-        found = weigh(
-            points, context.groups, used, metric(settings, context.columns), context.columns, context.target, False
+        context = prepare(x, y, jnp.array([False, False, True]), jnp.ones(30), y, slots=16)
+        logs, used = initial_hyperparameters(context.columns.live), context.duplicates.distinct
+        inputs, target = make_inputs(context.features, projection), context.groups.warped[:, 0]
+        found = evaluate(
+            inputs, context.groups, used, make_kernel(logs, context.columns), context.columns, context.target, False
         )
 
-        def matrix(settings):
-            trial = metric(settings, context.columns)
-            sites = locate(points, trial)
-            return covariance(sites, sites, trial, np.eye(30, dtype=bool)).total + trial.variances[2:].sum() * np.eye(
-                30
-            )
+        def matrix(logs):
+            trial = make_kernel(logs, context.columns)
+            points = locate(inputs, trial)
+            return covariance(points, points, trial, np.eye(30, dtype=bool)).total + (
+                trial.nugget + trial.noise
+            ) * np.eye(30)
 
-        def twice_log_likelihood(settings):
-            k = found.amplitude * matrix(settings)
+        def twice_log_likelihood(logs):
+            k = found.amplitude * matrix(logs)
             return -target @ jnp.linalg.solve(k, target) - jnp.linalg.slogdet(k)[1]
 
-        return found, jax.grad(twice_log_likelihood)(settings), matrix(settings), target
+        return found, jax.grad(twice_log_likelihood)(logs), matrix(logs), target
 
     found, gradient, k, target = jax.device_get(jax.jit(both, compiler_options=QUICK)(x, y))
     for fit, complexity, wanted in zip(found.fit, found.complexity, gradient, strict=True):
         assert_allclose(fit - complexity, wanted, atol=1e-4)
     for row in range(30):
         rest = np.arange(30) != row
-        assert_allclose(found.left_out[row, 0], k[row, rest] @ np.linalg.solve(k[rest][:, rest], target[rest]))
+        assert_allclose(found.left_out.warped[row], k[row, rest] @ np.linalg.solve(k[rest][:, rest], target[rest]))
 
 
 @pytest.mark.parametrize("seed", range(4))

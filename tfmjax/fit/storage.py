@@ -5,19 +5,25 @@ import json
 import os
 from typing import Any
 
+import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
 from tfmjax.atomic import replacing
-from tfmjax.checkpoint import Location, absolute, read_arrays
-from tfmjax.fitting.fit import TableFit
-from tfmjax.fitting.settings import TableSettings
-from tfmjax.recipe import Forecaster, RecipeSettings
+from tfmjax.checkpoint import Location, absolute, build_model, params_of, read_arrays
+from tfmjax.fit.fitted import Fit
+from tfmjax.fit.settings import TableSettings
+from tfmjax.inference import TrainingRows
+from tfmjax.model import ModelConfig
+from tfmjax.recipe import RecipeSettings, Tuning
+from tfmjax.recipe.corrections import Corrections
+from tfmjax.recipe.recentre import Recentring
 from tfmjax.tables import TableEncoder
 
 FORMAT_VERSION = 1
 _METADATA = "fit.json"
 _ARRAYS = "arrays"
+_LABELS = ("groups", "time")
 
 
 def check_destination(path: Location) -> None:
@@ -29,10 +35,12 @@ def check_destination(path: Location) -> None:
         raise FileExistsError(f"{folder} exists and is not just a saved fit. Choose another folder.")
 
 
-def save_fit(path: Location, fit: TableFit) -> None:
+def save_fit(path: Location, fit: Fit) -> None:
     """Writes the folder `path`. An earlier fit there stays until the new one is whole."""
     check_destination(path)
-    arrays: dict[str, Any] = {"labels": fit.labels}
+    arrays: dict[str, Any] = {
+        "labels": {name: array for name in _LABELS if (array := getattr(fit.rows, name)) is not None}
+    }
     metadata = {
         "format_version": FORMAT_VERSION,
         "settings": dataclasses.asdict(fit.settings) | {"bounds": _finite_or_none(fit.settings)},
@@ -41,7 +49,7 @@ def save_fit(path: Location, fit: TableFit) -> None:
         "text_report": fit.text_report,
     }
     arrays["encoder"], metadata["encoder"] = fit.encoder.to_tree()
-    arrays["forecaster"], metadata["forecaster"] = fit.forecaster.to_tree()
+    arrays["forecaster"], metadata["forecaster"] = _model_to_tree(fit)
     with replacing(absolute(path)) as new:
         new.mkdir()
         (new / _METADATA).write_text(json.dumps(metadata, default=_plain), encoding="utf-8")
@@ -49,7 +57,7 @@ def save_fit(path: Location, fit: TableFit) -> None:
             checkpointer.save(new / _ARRAYS, {name: tree for name, tree in arrays.items() if tree})
 
 
-def load_fit(path: Location) -> TableFit:
+def load_fit(path: Location) -> Fit:
     folder = absolute(path)
     if not (folder / _METADATA).is_file():
         raise FileNotFoundError(f"{folder} is not a saved fit: it has no {_METADATA}.")
@@ -58,17 +66,40 @@ def load_fit(path: Location) -> TableFit:
         if (version := metadata["format_version"]) != FORMAT_VERSION:
             raise ValueError(f"{folder} has format version {version}; this version of tfmjax reads {FORMAT_VERSION}.")
         arrays = read_arrays(folder / _ARRAYS)
-        return TableFit(
-            TableSettings(**_with_tuples(metadata["settings"])),
-            RecipeSettings(**_with_tuples(metadata["recipe"])),
-            TableEncoder.from_tree(arrays.get("encoder", {}), metadata["encoder"]),
-            Forecaster.from_tree(arrays["forecaster"], metadata["forecaster"]),
-            arrays.get("labels", {}),
-            metadata["named_columns"],
-            metadata["text_report"],
-        )
+        fields = _model_from_tree(arrays["forecaster"], metadata["forecaster"], arrays.get("labels", {})) | {
+            "settings": TableSettings(**_with_tuples(metadata["settings"])),
+            "recipe": RecipeSettings(**_with_tuples(metadata["recipe"])),
+            "encoder": TableEncoder.from_tree(arrays.get("encoder", {}), metadata["encoder"]),
+            "named_columns": metadata["named_columns"],
+            "text_report": metadata["text_report"],
+        }
     except (json.JSONDecodeError, KeyError, TypeError) as error:
         raise ValueError(f"The fit in {folder} is damaged: {error!r}") from error
+    return Fit.condition(fields)
+
+
+def _model_to_tree(fit: Fit) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The weights, rows and tuning, as arrays and as metadata for JSON."""
+    report, members, head, corrections, corrects_duplicates = fit.tuning
+    rows = {name: array for name, array in vars(fit.rows).items() if name not in _LABELS}
+    arrays = {"params": params_of(fit.model), "rows": rows}
+    if head is not None:
+        arrays["head"] = params_of(head)
+    if corrections.levels is not None:
+        arrays["corrections"] = {"levels": corrections.levels}
+    tuning = {"report": report, "views": members, "corrects_twins": corrects_duplicates}
+    tuning |= {"recentring": list(corrections.recentring), "spread": corrections.spread}
+    return jax.device_get(arrays), tuning | {"model": dataclasses.asdict(fit.model.config)}
+
+
+def _model_from_tree(arrays: dict[str, Any], metadata: dict[str, Any], labels: dict[str, Any]) -> dict[str, Any]:
+    model, head = build_model(ModelConfig(**metadata["model"]), jax.device_put(arrays["params"])), None
+    if "head" in arrays:
+        head = build_model(model.config, arrays["params"] | {"head": arrays["head"]}).head
+    levels = arrays.get("corrections", {}).get("levels")
+    corrections = Corrections(Recentring(*metadata["recentring"]), metadata["spread"], levels)
+    tuning = Tuning(metadata["report"], metadata["views"], head, corrections, metadata["corrects_twins"])
+    return {"model": model, "rows": TrainingRows(**arrays["rows"], **labels), "tuning": tuning}
 
 
 def _finite_or_none(settings: TableSettings) -> list[float | None] | None:

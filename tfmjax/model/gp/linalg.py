@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from tfmjax.model.layers import unfused
+from tfmjax.model.arrays import unfused
 
 Panels = tuple[Array, ...]
 Pair = tuple[Array, Array]

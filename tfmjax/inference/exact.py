@@ -1,0 +1,133 @@
+"""An expert: the model, conditioned on as many rows as one exact GP solve takes."""
+
+import dataclasses
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array
+
+from tfmjax.inference import shapes
+from tfmjax.inference.blocks import in_blocks
+from tfmjax.inference.compiling import Program
+from tfmjax.inference.rows import TrainingRows
+from tfmjax.inference.units import Scaling
+from tfmjax.model import ContextCache, Model, ModelConfig
+from tfmjax.model.arrays import cast
+from tfmjax.model.context import Context, prepare
+from tfmjax.model.gp.updates import Samples, UpdateState, draw_samples, run_updates
+from tfmjax.model.head import Head, HeadInputs
+from tfmjax.table import pad
+
+_LEAST_HEADROOM = 3  # Noise within this factor of float32's jitter may be the jitter's own.
+
+
+def gp_precision() -> AbstractContextManager[object]:
+    """Allows float64, except on TPUs, which lack it."""
+    return jax.enable_x64(jax.default_backend() != "tpu")
+
+
+@Program
+def _prepare(*arrays: Array, slots: int, config: ModelConfig) -> tuple[Context, Samples]:
+    context = prepare(*arrays, slots=slots)
+    return context, draw_samples(context, config)
+
+
+@Program
+def _run_updates(samples: Samples, *, dtype: DTypeLike) -> UpdateState:
+    return run_updates(cast(samples, dtype))
+
+
+_encode = Program(Model.encode)
+_decode = Program(Model.decode, busy=True)
+_head = Program(Head.__call__, busy=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Expert:
+    model: Model
+    cache: ContextCache
+    scaling: Scaling
+
+    @property
+    def typical_error(self) -> float:
+        return abs(self.scaling.scale) * float(self.cache.gp.scale.size)
+
+    def decode(
+        self,
+        x: np.ndarray,
+        global_mean: np.ndarray | None = None,
+        then: Callable[[HeadInputs], Any] = lambda inputs: inputs,
+        *,
+        leave_out: bool = False,
+    ) -> Any:
+        """The head's inputs for the rows `x`, or what `then` makes of them."""
+        size = shapes.query_block()
+        padded = -(-len(x) // size) * size or size
+        features, means = self.scaling.features(x, padded), self.scaling.targets(global_mean, padded)
+
+        def answer(block: slice) -> Any:
+            block = slice(block.start, block.start + size)
+            with gp_precision():
+                return then(_decode(self.model, self.cache, features[block], means[block], np.bool_(leave_out)))
+
+        return in_blocks(answer, len(x), size)
+
+    def quantiles(
+        self, x: np.ndarray, global_mean: np.ndarray | None = None, head: Head | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Ordered quantiles, and whether each row has duplicates in the context."""
+        # A fine-tuned head has learned the first member's side of the target, and does not know the mirrored one.
+        centre, scale = self.scaling.centre, self.scaling.scale
+        head = head if head and scale > 0 else self.model.head
+
+        def finish(inputs: HeadInputs) -> tuple[np.ndarray, Array]:
+            # Rounding may cross two quantiles by a hair.
+            ordered = np.maximum.accumulate(_head(head, inputs, self.cache.gp.scale, self.cache.target.knots), axis=1)
+            return centre + scale * ordered[:, :: 1 if scale > 0 else -1].astype(float), inputs.has_duplicates
+
+        return self.decode(x, global_mean, finish)
+
+
+def prepare_context(
+    config: ModelConfig, rows: TrainingRows, scaling: Scaling, global_mean: np.ndarray | None = None, room: int = 0
+) -> tuple[Context, Samples]:
+    size = shapes.padded_rows(max(len(rows), room))
+    x = scaling.features(rows.x, size)
+    categorical, weight = pad(rows.categorical, x.shape[1:], False), pad(rows.weight / rows.weight.mean(), (size,))
+    y, global_mean = scaling.targets(rows.y, size), scaling.targets(global_mean, size)
+    with gp_precision():
+        return _prepare(x, y, categorical, weight, global_mean, slots=shapes.level_slots(x, categorical), config=config)
+
+
+def fit_hyperparameters(samples: Samples) -> UpdateState:
+    """In float32, unless the updates find less noise than float32 can solve for."""
+    with gp_precision():
+        state, finest = _run_updates(samples, dtype=np.dtype(np.float32)), samples.features.bases.dtype
+        if state.projection.dtype != finest and float(state.headroom) < _LEAST_HEADROOM:
+            return _run_updates(samples, dtype=finest)
+    return state
+
+
+def fit_expert(
+    model: Model,
+    rows: TrainingRows,
+    member: int = 0,
+    global_mean: np.ndarray | None = None,
+    room: int = 0,
+    updates: UpdateState | None = None,
+) -> Expert:
+    """`global_mean` is a sparse GP's for each row, made without that row. Queries then need theirs.
+
+    `updates`, from other rows of the same table, take the place of these rows' own.
+    """
+    scaling = Scaling.of(rows, member)
+    context, samples = prepare_context(model.config, rows, scaling, global_mean, room)
+    if model.config.solver and updates is None:
+        updates = fit_hyperparameters(samples)
+    with gp_precision():
+        # Without the wait, a fit would return at once, and leave its time and its errors to the first forecast.
+        return Expert(model, jax.block_until_ready(_encode(model, context, updates)), scaling)

@@ -1,0 +1,91 @@
+"""A transformer over the rows. Context rows attend to each other and queries to them, biased by the GP's distances."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from tfmjax.model.arrays import side_by_side, single
+from tfmjax.model.gp.kernel import Distances
+from tfmjax.model.layers import HEADS, MLP, Dense, rms_norm
+
+MOMENTS = 3  # the first values of a context row: its error, the magnitude of that, and its warped target
+# Each head starts at its own mix of two biases: towards near rows, and towards rows with a like forecast.
+_NEAR = (3.0, 0.8, 2.0, 0.15)
+_ALIKE = (0.3, 3.0, 1.0, 8.0)
+
+
+class KeyRows(NamedTuple):
+    """The rows that are attended to."""
+
+    valid: Bool[Array, " rows"]
+    label: Int[Array, " rows"]
+    score: Float[Array, " rows"]  # the GP's mean of the normal score
+
+
+class Positions(NamedTuple):
+    """How the attending rows lie to the others. All layers share it."""
+
+    log_distances: Distances
+    query_score: Float[Array, " queries"]
+    key_score: Float[Array, " rows"]
+    centre: Float[Array, " queries"]
+    error_size: Array
+
+
+class KeysValues(NamedTuple):
+    keys: Float[Array, "heads rows channels"]
+    values: Float[Array, "heads rows values"]  # learned channels, the rows' own values, and ones
+
+
+def log_distances(distances: Distances | None, hidden: Int[Array, " queries"], keys: KeyRows) -> Distances:
+    """Over each query's mean: the bias falls off as a power, at whatever scale the rows lie.
+
+    Padding, and the rows whose label is `hidden`, are infinitely far. Without a GP, all others are equally near.
+    """
+    share = single(keys.valid) / single(keys.valid.sum())
+    visible = keys.valid[None] & (hidden[:, None] != keys.label[None])
+    squares = map(single, distances or (jnp.ones(visible.shape),) * 2)
+    smooth, rough = (jnp.where(visible, jnp.log(d * (1 / (d @ share + 1e-12))[:, None] + 3e-4), 1e12) for d in squares)
+    return smooth, rough
+
+
+def _attention(query: Array, slopes: Array, positions: Positions, memory: KeysValues) -> Array:
+    """Half the heads go by the smooth part's distance, and half by the rough part's."""
+    (near, alike), (smooth, rough) = jnp.split(slopes.T[..., None], 2), positions.log_distances
+    by_smooth = (jnp.arange(HEADS) < HEADS // 2)[:, None, None]
+    bias = jnp.where(by_smooth, near, 0) * smooth[None] + jnp.where(by_smooth, 0, near) * rough[None]
+    apart = jnp.abs(positions.query_score[:, None] - positions.key_score[None])
+    logits = jnp.einsum("qhc,hrc->hqr", query, memory.keys) - bias - alike * apart[None]
+    read = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True))) @ memory.values
+    return (read[..., :-1] / read[..., -1:]).swapaxes(0, 1)
+
+
+class RowBlock(nnx.Module):
+    def __init__(self, width: int, rngs: nnx.Rngs, stack: tuple[int, ...] = ()):
+        self.query = Dense(width, width, rngs, gain=0.5, stack=stack)
+        self.key_value = Dense(width, 2 * width, rngs, stack=stack)
+        self.reach = Dense(width, 2 * HEADS, rngs, gain=0.1, stack=stack)  # the slopes of the two biases
+        self.merge = Dense(width + MOMENTS * HEADS, width, rngs, gain=0.5, stack=stack)
+        self.mlp = MLP(width, 4 * width, width, rngs, gain=0.3, stack=stack)
+
+    def keys_values(self, tokens: Array, values: Float[Array, "rows values"]) -> KeysValues:
+        keys, learned = self.key_value(rms_norm(tokens)).reshape(len(tokens), 2, HEADS, -1).transpose(1, 2, 0, 3)
+        shared = side_by_side(values, jnp.ones(len(tokens), jnp.float32))
+        return KeysValues(keys, jnp.concatenate([learned, jnp.broadcast_to(shared, (HEADS, *shared.shape))], axis=-1))
+
+    def __call__(self, tokens: Array, positions: Positions, memory: KeysValues) -> tuple[Array, Array, Array]:
+        """New tokens; and each head's average of the errors, and of any values after the `MOMENTS`."""
+        normal, channels = rms_norm(tokens), memory.keys.shape[-1]
+        query = self.query(normal).reshape(len(tokens), HEADS, -1) / channels**0.5
+        slopes = jnp.exp(jnp.clip(self.reach(normal), -6, 3)) * jnp.array([_NEAR + _ALIKE], jnp.float32)
+        learned, moments, rest = jnp.split(
+            _attention(query, slopes, positions, memory), [channels, channels + MOMENTS], -1
+        )
+        error, magnitude, target = jnp.unstack(moments, axis=-1)
+        offset = jnp.arcsinh((target - positions.centre[:, None]) / (positions.error_size + 0.01))
+        read = side_by_side(learned.reshape(len(tokens), -1), 2 * error, jnp.log(magnitude + 0.01), offset)
+        tokens = tokens + self.merge(read)
+        return tokens + self.mlp(rms_norm(tokens)), error, rest

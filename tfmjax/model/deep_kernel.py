@@ -1,0 +1,59 @@
+"""The deep kernel and the noise network, which read the first-stage GP and give the final one what it lacks."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from tfmjax.model.arrays import side_by_side, single
+from tfmjax.model.context import Context
+from tfmjax.model.gp.kernel import PARTS, DeepFeatures
+from tfmjax.model.layers import MLP, Dense
+from tfmjax.model.residuals import NEIGHBOURHOOD, RESIDUAL_SUMMARY, Neighbourhood, Residuals
+
+_COORDINATES = 4
+MESSAGES = 2
+_HALF_GATE_ERROR = 0.1  # Deep features are as noisy as the first stage, so a nearly exact fit can afford few.
+
+
+class RowNoise(NamedTuple):
+    """What a context row's own target changes about its part in the final GP."""
+
+    log_noise: Float[Array, " rows"]  # discounts outliers and noisy regions
+    shift: Float[Array, " rows"]  # moves the target, as towards the value behind a censored one
+    messages: Float[Array, "rows messages"]  # further outputs to solve for, which the row tokens read
+
+
+class DeepKernel(nnx.Module):
+    def __init__(self, table_width: int, width: int, rngs: nnx.Rngs):
+        self.table = MLP(table_width + RESIDUAL_SUMMARY, width, width, rngs)
+        self.row = Dense(NEIGHBOURHOOD, width, rngs)
+        self.own = Dense(7, width, rngs)
+        self.shape = MLP(width, width, PARTS * _COORDINATES + 2, rngs, gain=0.3)
+        self.gate = Dense(width, PARTS + 1, rngs, gain=0.1)
+        self.amendments = MLP(width, width, 2 + MESSAGES, rngs, gain=0.05)
+
+    def __call__(self, around: Neighbourhood, table: Array, residuals: Residuals) -> DeepFeatures:
+        """Coordinates for a link function and for interactions among the parts, and a local amplitude."""
+        amplitude, coordinates = jnp.split(self.shape(jax.nn.gelu(self.row(around.stacked) + table[None])), [2], axis=1)
+        gate = jnp.exp(jnp.clip(self.gate(table), -8, 2)) * single(residuals.size / (residuals.size + _HALF_GATE_ERROR))
+        coordinates = coordinates.reshape(len(coordinates), PARTS, -1) * gate[None, :PARTS, None] / 2
+        return DeepFeatures(coordinates, jnp.exp(2 * jnp.tanh(amplitude * gate[PARTS] / 2)))
+
+    def noise(self, around: Neighbourhood, table: Array, residuals: Residuals, context: Context, y: Array) -> RowNoise:
+        error, size, knots = residuals.error, single(residuals.size), context.target.knots
+        on_atom = single(context.groups.knot) * knots.atom[None]
+        own = side_by_side(
+            jnp.arcsinh(error),
+            jnp.log(jnp.abs(error) + 0.3),
+            jnp.log(context.groups.weight) / 2,
+            jnp.arcsinh(y),
+            on_atom.sum(1),
+            *(2 * on_atom[:, end] for end in (0, (knots.share > 0).sum() - 1)),
+        )
+        log_noise, shift, *messages = self.amendments(
+            jax.nn.gelu(self.row(around.stacked) + self.own(own) + table[None])
+        ).T
+        return RowNoise(5 * jnp.tanh(log_noise / 3), shift * size**1.5 / (size + 0.02), 4 * jnp.column_stack(messages))

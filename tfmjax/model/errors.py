@@ -1,0 +1,61 @@
+"""The size of the GP's leave-one-out errors, which is the unit of all that follows, and the blend that lowers it."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from tfmjax.model.arrays import masked_mean, take
+from tfmjax.model.context import Context
+from tfmjax.model.regression import Prediction
+from tfmjax.model.targets import Warp
+
+_OPTIMISM = 0.01  # Leave-one-out errors read low by about this share, since the same rows chose the kernel.
+_FEW_ROWS = 6  # The kernel can explain a handful of rows almost exactly, and their errors then mean little.
+
+
+class ErrorScale(NamedTuple):
+    """The table's warp, and its typical error in that warp."""
+
+    warp: Warp
+    size: Array  # the mean absolute error
+    log_variance: Array  # the GP's own, on average
+    noise: Array
+    blend_weight: Array  # the share of the global mean that leaves the least error
+    blend_gain: Array  # the error without the global mean, over the error with it
+
+
+def left_out_errors(context: Context, mean: Array, warp: Array) -> Float[Array, " rows"]:
+    """A mean beyond a cap is no error for a row at the cap."""
+    warped, valid = context.outcomes.warped[:, warp], context.outcomes.valid
+    ends = jnp.stack([jnp.min(warped, where=valid, initial=0), jnp.max(warped, where=valid, initial=0)])
+    return warped - jnp.clip(mean, *jnp.where(jnp.isinf(context.target.limits), context.target.limits, ends))
+
+
+def blend(prediction: Prediction, global_mean: Float[Array, " rows"], warp: Warp, weight: Array) -> Prediction:
+    """Moves a local expert's means towards the sparse GP's, where there is one."""
+
+    def towards(mean: Array, other: Array) -> Array:
+        return mean + weight * jnp.where(jnp.isfinite(other - mean), other - mean, 0)
+
+    means = prediction.means
+    means = means._replace(
+        warped=towards(means.warped, warp.apply(global_mean)), plain=towards(means.plain, global_mean)
+    )
+    return prediction._replace(means=means)
+
+
+def measure_errors(context: Context, left_out: Prediction, warp: Array, noise: Array) -> ErrorScale:
+    valid, chosen = context.outcomes.valid, take(context.target.warps, warp)
+
+    def mean_error(weight: Array) -> Array:
+        mean = blend(left_out, context.global_mean, chosen, weight).means.warped
+        return masked_mean(jnp.abs(left_out_errors(context, mean, warp)), valid)
+
+    weights = jnp.linspace(0, 1, 11, dtype=left_out.variance.dtype)
+    errors = jax.vmap(mean_error)(weights) + 1e-6
+    best = (errors * (1 - _OPTIMISM * weights)).argmin()
+    size = errors[best] + 2 * jnp.exp(-valid.sum().astype(errors.dtype) / _FEW_ROWS)
+    log_variance = masked_mean(jnp.log(left_out.variance), valid)
+    return ErrorScale(chosen, size, log_variance, jax.lax.stop_gradient(noise), weights[best], errors[0] / errors[best])

@@ -1,0 +1,1 @@
+"""The Gaussian process. Nothing here has weights."""

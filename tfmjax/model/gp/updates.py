@@ -1,0 +1,135 @@
+"""Fixed-point updates that bring the hyperparameters near their greatest marginal likelihood.
+
+Nothing here is learned. A network that set these steps would get no true gradient without differentiating through
+every solve, and with a truncated one it drifts until a part of the kernel is switched off.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from tfmjax.model.arrays import exact_products, single, take
+from tfmjax.model.config import ModelConfig
+from tfmjax.model.context import Context, Groups
+from tfmjax.model.features import RAMPS, Columns, Features
+from tfmjax.model.gp import projections
+from tfmjax.model.gp.kernel import LINEAR, PARTS, Hyperparameters, Inputs, Kernel, make_inputs, make_kernel
+from tfmjax.model.gp.marginal_likelihood import Evidence, evaluate
+from tfmjax.model.targets import Target
+
+# Each step is damped, since all hyperparameters move at once and each sees another sample.
+_RATES = Hyperparameters(columns=0.75, projections=0.5, variances=0.9)  # type: ignore[arg-type]
+_PRODUCTS_RATE, _SIGNIFICANCE_RATE = 0.7, 0.4  # the newest sample's share in these running means
+_UNWARPED_UPDATES = 2  # An exact sum of skewed columns looks best warped until its weights have been found.
+# For each part, in the order of the bases: z-scores lead in the smooth and linear parts, and ramps in the rough one.
+_INITIAL_COLUMN = (
+    (-0.5, -1.0, -2.8, *[-2.6] * RAMPS, -1.8, -1.5),
+    (-1.8, -1.5, -2.0, *[-1.9] * RAMPS, -1.8, -1.0),
+    (-0.9, -1.4, -2.3, *[-2.6] * RAMPS, -2.0, -1.0),
+)
+_INITIAL_PROJECTIONS = ((-1.5, -1.8), (-2.2, -2.2), (-3, -3))
+_INITIAL_VARIANCES = (0, -1.2, -3.7, -2.2)
+
+
+class Samples(NamedTuple):
+    """`features` and `groups` have a leading axis for the updates."""
+
+    features: Features
+    groups: Groups
+    used: Bool[Array, " rows"]
+    columns: Columns
+    target: Target
+
+
+class UpdateState(NamedTuple):
+    hyperparameters: Hyperparameters
+    significance: Hyperparameters  # a running mean
+    products: Float[Array, "2 columns columns"]
+    projection: Float[Array, "columns directions"]
+    warp: Array
+    headroom: Array
+
+
+class FirstStage(NamedTuple):
+    """The GP on all rows, under the hyperparameters that the updates found."""
+
+    state: UpdateState
+    kernel: Kernel
+    inputs: Inputs
+    evidence: Evidence
+
+
+def log_ratio(fit: Array, complexity: Array, floor: float = 0.02) -> Array:
+    """MacKay's (1992) update. The floor holds back a hyperparameter that the rows say little about."""
+    return jnp.clip(jnp.log((jnp.maximum(fit, 0) + floor) / (jnp.maximum(complexity, 0) + floor)), -3, 3)
+
+
+def significance(fit: Array, complexity: Array) -> Array:
+    return jnp.arcsinh((jnp.maximum(fit, 0) - jnp.maximum(complexity, 0)) / jnp.sqrt(jnp.maximum(complexity, 0) + 0.1))
+
+
+def initial_hyperparameters(live: Array) -> Hyperparameters:
+    column = jnp.array(_INITIAL_COLUMN, jnp.float32) - jnp.log(single(jnp.maximum(live.sum(), 1))) / 2
+    rest = (jnp.array(values, jnp.float32) for values in (_INITIAL_PROJECTIONS, _INITIAL_VARIANCES))
+    return Hyperparameters(jnp.repeat(column[:, None], len(live), axis=1), *rest)
+
+
+def bounded(logs: Hyperparameters) -> Hyperparameters:
+    columns, projected, variances = logs
+    return Hyperparameters(jnp.clip(columns, -12, 3), jnp.clip(projected, -12, 3), jnp.clip(variances, -24, 9))
+
+
+def update(logs: Hyperparameters, evidence: Evidence) -> Hyperparameters:
+    """Folding the best amplitude into the hyperparameters keeps them in the target's units."""
+    steps = jax.tree.map(lambda rate, *terms: rate * log_ratio(*terms), _RATES, evidence.fit, evidence.complexity)
+    amplitude = jnp.log(evidence.amplitude)
+    linear = jnp.where(jnp.arange(PARTS) == LINEAR, amplitude / 2, 0)
+    rescale = Hyperparameters(linear[:, None, None], linear[:, None], amplitude)
+    return bounded(jax.tree.map(lambda now, step, scale: now + step + scale, logs, steps, rescale))
+
+
+def draw_samples(context: Context, config: ModelConfig) -> Samples:
+    """Successive runs of the distinct rows, whose order is random."""
+    distinct = context.duplicates.distinct
+    count, size = distinct.sum().astype(jnp.int32), min(len(distinct), config.sample_rows)
+    rows = jnp.arange(config.sampled_rounds * size, dtype=jnp.int32).reshape(-1, size)
+    # Unlike the context, the samples have one shape for tables of any length, and share one compiled program.
+    columns = context.columns._replace(ordered=context.columns.ordered[:, :0])
+    return Samples(*take((context.features, context.groups), rows % count), rows[0] < count, columns, context.target)
+
+
+@exact_products
+def run_updates(samples: Samples) -> UpdateState:
+    """One solve and one update for each sample."""
+    columns, used = samples.columns, samples.used
+
+    def step(state: UpdateState, sample: tuple[Features, Groups, Array]) -> tuple[UpdateState, None]:
+        features, groups, number = sample
+        inputs, kernel = make_inputs(features, state.projection), make_kernel(state.hyperparameters, columns)
+        evidence = evaluate(inputs, groups, used, kernel, columns, samples.target, number >= _UNWARPED_UPDATES)
+        products = projections.outer_products(evidence.slopes, features, used, state.projection, columns)
+        products = (1 - _PRODUCTS_RATE) * state.products + _PRODUCTS_RATE * products
+        news = jax.tree.map(significance, evidence.fit, evidence.complexity)
+        running = jax.tree.map(
+            lambda a, b: (1 - _SIGNIFICANCE_RATE) * a + _SIGNIFICANCE_RATE * b, state.significance, news
+        )
+        logs, projection = update(state.hyperparameters, evidence), projections.project(products, features, used)
+        return UpdateState(logs, running, products, projection, evidence.warp, evidence.headroom), None
+
+    width, dtype, logs = len(columns.live), samples.features.bases.dtype, initial_hyperparameters(columns.live)
+    zeros = jnp.zeros((2, width, width), dtype), jnp.zeros((width, 2 * width), dtype)
+    state = UpdateState(logs, jax.tree.map(jnp.zeros_like, logs), *zeros, jnp.int32(0), jnp.float32(0))
+    numbers = jnp.arange(len(samples.features.bases), dtype=jnp.int32)
+    return jax.lax.scan(step, state, (samples.features, samples.groups, numbers))[0]
+
+
+def fit_first_stage(context: Context, state: UpdateState) -> FirstStage:
+    inputs, kernel = (
+        make_inputs(context.features, state.projection),
+        make_kernel(state.hyperparameters, context.columns),
+    )
+    used, may_warp = context.duplicates.distinct, jnp.array(True)
+    evidence = evaluate(inputs, context.groups, used, kernel, context.columns, context.target, may_warp)
+    return FirstStage(state, kernel, inputs, evidence)

@@ -1,0 +1,112 @@
+"""The two-stage GP regression: a plain GP, whose residuals give a second its deep kernel and its noise."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from tfmjax.model.arrays import clip_gradient, exact_products, single, take
+from tfmjax.model.context import Context
+from tfmjax.model.deep_kernel import MESSAGES, DeepKernel
+from tfmjax.model.features import Features
+from tfmjax.model.gp import kernel as kernels
+from tfmjax.model.gp.kernel import Distances, Hyperparameters, Kernel, Points, locate
+from tfmjax.model.gp.marginal_likelihood import Means
+from tfmjax.model.gp.posterior import Posterior, condition, predict
+from tfmjax.model.gp.updates import FirstStage
+from tfmjax.model.residuals import NEIGHBOURHOOD, Residuals, describe_residuals, neighbourhood, summarise
+from tfmjax.model.targets import KNOTS, UNWARPED
+
+
+class Outputs(NamedTuple):
+    """What the final GP regresses, all under one kernel."""
+
+    warped: Float[Array, " rows"]
+    plain: Float[Array, " rows"]
+    score: Float[Array, " rows"]
+    messages: Float[Array, "rows messages"]
+    knots: Float[Array, "rows knots"]  # an indicator for each
+
+    @classmethod
+    def split(cls, matrix: Float[Array, "rows outputs"]) -> Self:
+        targets, messages, knots = jnp.split(matrix, [3, 3 + MESSAGES], axis=1)
+        return cls(*targets.T, messages=messages, knots=knots)  # type: ignore[misc]
+
+
+class Prediction(NamedTuple):
+    means: Outputs
+    variance: Float[Array, " rows"]
+    first_stage_mean: Float[Array, " rows"]  # its arcsinh
+    neighbourhood: Float[Array, "rows neighbourhood"]
+
+    @classmethod
+    def blank(cls, rows: int) -> Self:
+        """What stands in for the GP when it is off."""
+        means, around = (jnp.zeros((rows, width), jnp.float32) for width in (3 + MESSAGES + KNOTS, NEIGHBOURHOOD))
+        return cls(Outputs.split(means), jnp.ones(rows, jnp.float32), jnp.zeros(rows, jnp.float32), around)
+
+
+class Regression(NamedTuple):
+    """All that a query needs from the two stages."""
+
+    projection: Array
+    first_points: Points
+    first_kernel: Kernel
+    first_coefficients: Array
+    residuals: Residuals
+    table_token: Array
+    posterior: Posterior
+
+
+def fit_regression(
+    network: DeepKernel, context: Context, first: FirstStage, logs: Hyperparameters, table_token: Array
+) -> tuple[Regression, Prediction]:
+    """The regression, and a prediction for each context row that leaves out the row and its duplicates."""
+    groups, used, representative = context.groups, context.duplicates.distinct, context.duplicates.representative
+    y, means, bases = groups.warped[:, first.evidence.warp], first.evidence.left_out, context.features.softened
+    first_points = locate(first.inputs, first.kernel)
+    residuals = describe_residuals(y - means.warped, means, bases, used)
+    distance = single(kernels.summed_distances(first_points, first.kernel))
+    around = take(neighbourhood(residuals, means, bases, distance, left_out=True), representative)
+
+    table_token = network.table(jnp.concatenate([table_token, summarise(residuals, around, used)]))
+    deep = network(around, table_token, residuals)
+    logs, row = clip_gradient((logs, network.noise(around, table_token, residuals, context, y)), 1.0)
+
+    kernel = kernels.make_kernel(logs, context.columns)
+    noise = jnp.exp(row.log_noise.astype(y.dtype)) * (kernel.nugget + kernel.noise / groups.weight)
+    outputs = Outputs(
+        y + row.shift, groups.warped[:, UNWARPED], groups.score, row.messages.astype(y.dtype), groups.knot
+    )
+    posterior, left_out, variance = condition(
+        locate(first.inputs, kernel, deep), kernel, jnp.column_stack(outputs), noise, used
+    )
+    first_parts = first.state.projection, first_points, first.kernel, first.evidence.coefficients
+    prediction = Prediction(
+        Outputs.split(left_out[representative]), variance[representative], around.mean, around.stacked
+    )
+    return Regression(*first_parts, residuals, table_token, posterior), prediction
+
+
+@exact_products
+def predict_queries(network: DeepKernel, fitted: Regression, features: Features) -> tuple[Prediction, Distances]:
+    """The prediction for each query, and its squared distances from the context's rows."""
+    inputs, coefficients = kernels.make_inputs(features, fitted.projection), fitted.first_coefficients
+    first = kernels.covariance(locate(inputs, fitted.first_kernel), fitted.first_points, fitted.first_kernel)
+    (warped, score), (alpha, _) = (first.total @ coefficients).T, coefficients.T
+    means = Means(warped, score, jnp.column_stack([part @ alpha for part in first.parts]))
+    around = neighbourhood(
+        fitted.residuals, means, features.softened, single(jnp.add(*first.distances)), left_out=False
+    )
+
+    points = locate(inputs, fitted.posterior.kernel, network(around, fitted.table_token, fitted.residuals))
+    outputs, variance, distances = predict(fitted.posterior, points)
+    return Prediction(Outputs.split(outputs), variance, around.mean, around.stacked), distances
+
+
+@exact_products
+def distances_to_first(fitted: Regression, rows: int) -> Distances:
+    """The squared distances of all context rows from the first `rows` of them."""
+    points = fitted.posterior.points
+    return jax.lax.stop_gradient(kernels.distances(points, take(points, slice(rows)), fitted.posterior.kernel))
