@@ -2,6 +2,7 @@ import dataclasses
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import numpy as np
 import pytest
 from flax import nnx
@@ -44,17 +45,25 @@ def test_a_second_process_neither_traces_nor_compiles(folder):
 
 def test_other_settings_shapes_or_code_get_their_own_program(monkeypatch):
     assert [run()["value"], run(power=3)["value"], run(peers=2)["value"], *run([1, 2])["value"]] == [9, 27, 18, 1, 4]
-    monkeypatch.setattr(compiling, "_environment", lambda: b"another release")
+    monkeypatch.setattr(compiling, "_source", lambda: "another release")
     run()
     assert len(calls) == 5
 
 
-def test_an_entry_cut_short_is_mended_once(folder):
+@pytest.mark.parametrize("entry", [min, max], ids=["call", "program"])
+def test_an_entry_cut_short_is_mended_once(folder, entry):
     run()
-    (path,) = folder.iterdir()
+    path = entry(folder.iterdir(), key=lambda path: path.stat().st_size)
     path.write_bytes(path.read_bytes()[:50])
     assert run()["value"] == run()["value"] == 9
     assert len(calls) == 2
+
+
+def test_a_change_to_the_source_that_leaves_a_program_alone_compiles_nothing(monkeypatch):
+    run()
+    monkeypatch.setattr(compiling, "_source", lambda: "another release")
+    monkeypatch.delattr(jax.stages.Lowered, "compile")
+    assert run()["value"] == 9
 
 
 def test_a_folder_that_cannot_be_written_changes_no_result(folder):

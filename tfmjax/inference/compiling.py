@@ -7,6 +7,7 @@ import os
 import pickle
 import platform
 import threading
+import uuid
 import zlib
 from collections.abc import Callable
 from importlib import metadata
@@ -25,22 +26,30 @@ _SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_default_prng
 
 
 @functools.cache
-def _environment() -> bytes:
-    """Changes with any code, library or processor that a compiled program depends on."""
+def _machine() -> tuple:
+    """The libraries and the processor that a compiled program depends on."""
     device, instructions = jax.local_devices()[0], np.show_config("dicts")["SIMD Extensions"]
     versions = [metadata.version(name) for name in ("jax", "jaxlib", "flax", "optax")]
-    machine = (
-        platform.python_version(),
-        platform.machine(),
-        instructions,
-        device.device_kind,
-        device.client.platform_version,
-    )
-    digest = hashlib.sha256(repr((versions, machine, os.environ.get("XLA_FLAGS"))).encode())
-    for package in (Path(__file__).parents[1], Path(tfmjax_kernels.__file__).parent):
-        for source in sorted(package.rglob("*.py")):
-            digest.update(source.read_bytes())
-    return digest.digest()
+    hardware = platform.machine(), instructions, device.device_kind, device.client.platform_version
+    return versions, platform.python_version(), hardware, os.environ.get("XLA_FLAGS")
+
+
+@functools.cache
+def _source() -> str:
+    packages = Path(__file__).parents[1], Path(tfmjax_kernels.__file__).parent
+    return _key([file.read_bytes() for package in packages for file in sorted(package.rglob("*.py"))])
+
+
+def _key(*parts: Any) -> str:
+    return hashlib.sha256(repr((_machine(), parts)).encode()).hexdigest()
+
+
+def _load(key: str, outputs: Any) -> jax.stages.Compiled | None:
+    if (stored := cache.read(key)) is None:
+        return None
+    _load_lapack()
+    executable, inputs = pickle.loads(zlib.decompress(stored))
+    return serialize_executable.deserialize_and_load(executable, inputs, outputs, None, jax.local_devices()[:1])
 
 
 @functools.cache
@@ -79,17 +88,22 @@ class Program(Generic[Result]):
         return self._compiled[signature](*leaves)
 
     def _load_or_compile(self, structure: Any, shapes: tuple, static: tuple, settings: tuple) -> jax.stages.Compiled:
-        name = self._function.__module__, self._function.__qualname__
-        key = hashlib.sha256(_environment() + repr((name, structure, shapes, static, settings)).encode()).hexdigest()
-        if stored := cache.read(key):
-            _load_lapack()
-            payload, inputs, outputs = pickle.loads(zlib.decompress(stored))
-            return serialize_executable.deserialize_and_load(payload, inputs, outputs, None, jax.local_devices()[:1])
+        """A call's entry names that of its lowered program, which outlives most changes to the source."""
+        call = _key(
+            _source(), self._function.__module__, self._function.__qualname__, structure, shapes, static, settings
+        )
+        if (entry := cache.read(call)) and (compiled := _load(*pickle.loads(entry))):
+            return compiled
 
         def flat(*leaves: Any) -> Result:
             return self._function(*jax.tree.unflatten(structure, leaves), **dict(static))
 
-        jitted = jax.jit(flat, compiler_options=_compiler_options(busy=self._busy))
-        compiled = jitted.lower(*(jax.ShapeDtypeStruct(*each) for each in shapes)).compile()
-        cache.write(key, zlib.compress(pickle.dumps(serialize_executable.serialize(compiled)), 1))
+        # What comes out of JAX's own cache cannot be stored again, and a new name is never found there.
+        flat.__name__, options = f"tfmjax_{uuid.uuid4().hex}", _compiler_options(busy=self._busy)
+        lowered = jax.jit(flat, compiler_options=options).lower(*(jax.ShapeDtypeStruct(*each) for each in shapes))
+        key = _key(lowered.as_text().replace(flat.__name__, ""), shapes, self._function.__qualname__, options)
+        if (compiled := _load(key, lowered.out_tree)) is None:
+            compiled = lowered.compile()
+            cache.write(key, zlib.compress(pickle.dumps(serialize_executable.serialize(compiled)[:2]), 1))
+        cache.write(call, pickle.dumps((key, lowered.out_tree)))
         return compiled
