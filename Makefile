@@ -6,7 +6,7 @@ WORKDIR ?= out/quick
 # Trust the certificates that the system trusts, as behind a company proxy.
 export UV_SYSTEM_CERTS ?= 1
 
-.PHONY: setup test run lint wheel-check requirements
+.PHONY: setup test run lint install-check install-newest install-lowest requirements
 
 setup: $(VENV)/.installed
 
@@ -29,8 +29,10 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-wheel-check: setup
-	.ci/check-wheel $(BIN)
+install-check: install-newest install-lowest
+
+install-newest install-lowest: install-%: setup
+	.ci/check-install $(BIN) $*
 
 requirements: setup
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --extra dev --extra rivals --extra text \
