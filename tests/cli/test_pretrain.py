@@ -69,16 +69,18 @@ def test_init_from_sets_the_model_and_refuses_another_size(tmp_path):
     checkpoint.save_model(tmp_path, checkpoint.build_model(config, params))
     argv = ["pretrain", "--steps=1", "--workdir=unused", f"--init_from={tmp_path}"]
 
-    started = learner.transformer(pretrain.read_flags(argv)[1], None)
+    started = learner.build_learner(pretrain.read_flags(argv)[1], None)
     assert started.config == dataclasses.asdict(config)
-    jax.tree.map(np.testing.assert_array_equal, started.pretrained, params)
+    jax.tree.map(np.testing.assert_array_equal, started.initialise(0), params)
     with pytest.raises(ValueError, match="init_from holds"):
-        learner.transformer(pretrain.read_flags([*argv, "--size=small"])[1], None)
+        learner.build_learner(pretrain.read_flags([*argv, "--size=small"])[1], None)
 
 
-def test_the_command_trains_the_real_model_on_the_real_prior_and_its_workdir_loads(tmp_path, capsys):
-    flags = ["--preset=quick", "--size=tiny", "--shapes=24x8x3x2", "--steps=6", "--snapshots=1"]
-    pretrain.main(["pretrain", *flags, f"--workdir={tmp_path}"])
-    assert "Finished 6 steps (0 skipped)" in capsys.readouterr().out
-    assert checkpoint.load_model(tmp_path).config == SIZES["tiny"]
-    assert checkpoint.weights_hash(tmp_path) != checkpoint.weights_hash(tmp_path / "checkpoints" / "1")
+def test_the_seed_alone_decides_the_initial_weights():
+    initialise = learner.build_learner(
+        pretrain.read_flags(["pretrain", "--steps=1", "--workdir=x"])[1], None
+    ).initialise
+    first, same, other = (np.concatenate(jax.tree.leaves(initialise(seed)), axis=None) for seed in (0, 0, 1))
+    assert first.dtype == np.float32
+    np.testing.assert_array_equal(first, same)
+    assert np.mean(first != other) > 0.9

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -61,6 +62,22 @@ def test_a_run_on_real_tables_resumes_exactly_after_they_move_but_not_after_they
         toy.train(run, f"--tables={moved}", held_out)
     toy.train(run, f"--tables={moved}")
     np.testing.assert_array_equal(toy.weights(run), expected)
+
+
+def test_a_format_1_run_resumes_whatever_its_tables_were_encoded_as_and_still_needs_them(tmp_path, tables, capsys):
+    flags = (f"--tables={tables}", "--optimizer=adamw", "--snapshots=3")  # Adam's state is the same in both formats.
+    toy.train(tmp_path, *flags)
+    expected, record = toy.weights(tmp_path), tmp_path / "checkpoints/3/run/metadata"
+    shutil.rmtree(tmp_path / "checkpoints/8")
+    run = json.loads(record.read_text())
+    del run["format_version"], run["jax"], run["settings"]["prior_code"]
+    run["settings"]["tables"] = "a hash of the encoded tables"
+    record.write_text(json.dumps(run))
+    with pytest.raises(ValueError, match="tables was"):
+        toy.train(tmp_path, *flags[1:])
+    toy.train(tmp_path, *flags)
+    assert "Cannot tell whether tables changed" in capsys.readouterr().out
+    np.testing.assert_array_equal(toy.weights(tmp_path), expected)
 
 
 def test_the_penalty_holds_the_weights_near_the_pretrained_ones(tmp_path, tables, unbroken, monkeypatch):

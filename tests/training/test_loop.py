@@ -72,6 +72,49 @@ def test_a_workdir_of_another_configuration_is_refused_untouched(unbroken, flag)
     assert contents(unbroken) == before
 
 
+@pytest.fixture
+def own_prior(tmp_path, monkeypatch):
+    """Writes a prior whose settings lie in a second module, and gives the flag that names it."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "own_prior.py").write_text(
+        "from own_settings import scale\n"
+        "from tests.training import toy\n"
+        "def draw(key, shape):\n"
+        "    table = toy.prior(key, shape)\n"
+        "    return table._replace(x=table.x * scale(shape))\n"
+    )
+
+    def write(scale):
+        (tmp_path / "own_settings.py").write_text(f"import numpy as np\nscale = lambda shape: {scale}\n")
+        for name in ("own_prior", "own_settings"):
+            sys.modules.pop(name, None)
+        return "--prior=own_prior.draw", "--shapes=6x4x2x6,3x8x2x4", "--snapshots=2"
+
+    return write
+
+
+def test_an_edited_prior_is_refused_and_a_new_comment_is_not(tmp_path, own_prior):
+    run = tmp_path / "run"
+    toy.train(run, *own_prior("np.array([1.0, 2.0])"))
+    before = contents(run)
+    for edited in ("np.array([1.0, 2.001])", "np.array([1.0, 2.0 if shape.rows == 6 else 3.0])"):
+        with pytest.raises(ValueError, match="another configuration: prior_code was"):
+            toy.train(run, *own_prior(edited))
+    assert contents(run) == before
+    shutil.rmtree(run / "checkpoints/8")
+    assert toy.train(run, *own_prior("np.array([1.0, 2.0])  # A reason.")).step == 8
+
+
+def test_under_another_jax_a_run_resumes_and_says_that_its_prior_went_unchecked(unbroken, monkeypatch, capsys):
+    toy.train(unbroken)
+    assert "Cannot tell" not in capsys.readouterr().out
+    monkeypatch.setattr(jax, "__version__", "9.9.9")
+    monkeypatch.setattr(loop.Prior, "fingerprint", lambda *_: "another trace")
+    assert toy.train(unbroken).step == 8
+    assert "Cannot tell whether prior_code changed" in capsys.readouterr().out
+
+
 def test_a_checkpoint_is_refused_as_a_workdir(unbroken):
     with pytest.raises(ValueError, match="init_from"):
         toy.train(unbroken / "checkpoints/2")
@@ -100,16 +143,18 @@ def test_accumulated_batches_give_the_mean_over_all_their_tables(tmp_path):
 
         return toy.learner().losses(params, jax.vmap(table)(*jnp.divmod(jnp.arange(18), 6))).mean()
 
-    loss, slopes = mean_loss(initial)
+    loss, gradient = mean_loss(initial)
     logged = scalars(tmp_path)
     assert logged["loss"][1] == pytest.approx(float(loss), rel=1e-5)
-    norm = np.sqrt(sum(np.sum(np.square(slope)) for slope in jax.tree.leaves(slopes)))
+    norm = np.sqrt(sum(np.sum(np.square(leaf)) for leaf in jax.tree.leaves(gradient)))
     assert logged["gradient_norm"][1] == pytest.approx(norm, rel=1e-5)
 
 
 def test_runs_that_differ_in_rates_seed_or_length_compile_the_same_programs(tmp_path, monkeypatch):
     programs, compile_program = [], jax.stages.Lowered.compile
-    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda p: programs.append(p.as_text()) or compile_program(p))
+    monkeypatch.setattr(
+        jax.stages.Lowered, "compile", lambda p, *o: programs.append(p.as_text()) or compile_program(p, *o)
+    )
     toy.train(tmp_path / "first")
     first = sorted(programs)
     programs.clear()

@@ -37,8 +37,9 @@ def prior(key, shape):
 def learner(backend=None, *, pretrained=None, poison=None):
     """`poison(tables)` marks the tables whose gradient is NaN."""
 
-    def initialise(key):
-        return {"layer": {"kernel": 0.1 * jax.random.normal(key, (2, 2, 2)), "bias": jnp.zeros((2, 2))}}
+    def initialise(seed):
+        kernel = 0.1 * np.random.default_rng(seed).standard_normal((2, 2, 2), np.float32)
+        return pretrained or {"layer": {"kernel": kernel, "bias": np.zeros((2, 2), np.float32)}}
 
     def losses(params, tables):
         kernel, bias = params["layer"]["kernel"].sum(0), params["layer"]["bias"].sum(0)
@@ -47,7 +48,7 @@ def learner(backend=None, *, pretrained=None, poison=None):
         values = scores.crps(quantiles, jnp.nan_to_num(tables.query_y), backend=backend).mean(-1)
         return values if poison is None else values * jnp.where(poison(tables), jnp.nan, 1)
 
-    return Learner({"solver": True}, initialise, losses, pretrained)
+    return Learner({"solver": True}, initialise, losses)
 
 
 def settings(workdir, *flags):
@@ -64,7 +65,7 @@ def weights(path, item="params"):
     return np.concatenate([np.ravel(array) for array in jax.tree.leaves(arrays)])
 
 
-def launch(workdir, *flags, devices=1, fault="", **variables):
+def launch(workdir, *flags, devices=1, fault="", module="tests.training.toy", **variables):
     """The pretrain command on the toy, as a process. `fault` is `kill:STEP` or `full:STEP`, during that step's save."""
     environment = os.environ | {
         "JAX_PLATFORMS": "cpu",
@@ -73,7 +74,7 @@ def launch(workdir, *flags, devices=1, fault="", **variables):
         "TOY_FAULT": fault,
         **variables,
     }
-    arguments = [sys.executable, "-m", "tests.training.toy", *FLAGS, f"--workdir={workdir}", *flags]
+    arguments = [sys.executable, "-m", module, *FLAGS, f"--workdir={workdir}", *flags]
     return subprocess.Popen(arguments, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
@@ -109,5 +110,5 @@ def _inject(fault):
 
 if __name__ == "__main__":
     _inject(os.environ["TOY_FAULT"])
-    loop.transformer = lambda settings, backend: learner(backend)
+    loop.build_learner = lambda settings, backend: learner(backend)
     command.main(sys.argv)

@@ -56,10 +56,10 @@ class Launch:
 def main(argv: Sequence[str]) -> None:
     with flags.exit_on(ValueError, OSError, FloatingPointError):
         launch, settings, run = read_flags(argv)
-        # On a CPU the solver factorises many small matrices, where OpenBLAS's threads only compete with XLA's.
+        # On a CPU the Gaussian process factorises many small matrices, where OpenBLAS's threads only compete with XLA's.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         launch.join_hosts()
-        # Imported late: --help stays quick, and nothing may touch a device before the hosts have met.
+        # Imported late: --help stays quick, and nothing may touch a device before the hosts have joined.
         from tfmjax.training.devices import share_cores
         from tfmjax.training.loop import pretrain
 

@@ -1,4 +1,4 @@
-"""How batches and weights lie on the devices: tables are split over all of them, and weights are replicated."""
+"""Data parallelism: a batch's tables are sharded over all devices, and the weights are replicated."""
 
 import contextlib
 import math
@@ -10,9 +10,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from tfmjax.table import Table
 from tfmjax.training.settings import BatchShape
-from tfmjax.training.step import AXIS
+
+AXIS = "tables"
 
 
 def share_cores(shapes: Iterable[BatchShape]) -> None:
@@ -61,17 +61,6 @@ class Devices:
         """Arrays on every device, from NumPy arrays that every host holds alike."""
         return jax.tree.map(lambda array: jax.make_array_from_process_local_data(self.replicated, array), tree)
 
-    def abstract_tables(self, batch: BatchShape) -> Table:
-        """The shapes, types and sharding of a batch."""
-        shape = batch.shape
-
-        def field(*axes: int, dtype: type = np.float32) -> Any:
-            return jax.ShapeDtypeStruct((self.padded(batch), *axes), dtype, sharding=self.split)
-
-        return Table(
-            x=field(shape.rows, shape.columns),
-            y=field(shape.rows),
-            categorical=field(shape.columns, dtype=np.bool_),
-            query_x=field(shape.queries, shape.columns),
-            query_y=field(shape.queries),
-        )
+    def abstract_batch(self, table: Any, batch: BatchShape) -> Any:
+        """The shapes and types of a padded batch of such tables."""
+        return jax.tree.map(lambda field: jax.ShapeDtypeStruct((self.padded(batch), *field.shape), field.dtype), table)

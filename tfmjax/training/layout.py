@@ -37,10 +37,9 @@ class Layout:
         self.size = sum(map(math.prod, self._shapes))
 
     def flatten(self, params: Params) -> Any:
-        """NumPy arrays give a NumPy vector, so that no device compiles anything for it. So too in `unflatten`."""
+        """In NumPy, so that no device compiles anything for it."""
         leaves = jax.tree.leaves(params)
-        library = np if isinstance(leaves[0], np.ndarray) else jnp
-        return library.concatenate([leaves[index].ravel() for index in self._order])
+        return np.concatenate([np.ravel(leaves[index]) for index in self._order])
 
     def unflatten(self, vector: Any) -> Params:
         placed = dict(zip(self._order, cut(vector, self._shapes), strict=True))
@@ -48,7 +47,7 @@ class Layout:
 
 
 def cut(vector: Any, shapes: list[tuple[int, ...]]) -> list[Any]:
-    """Consecutive pieces of `vector`, one of each shape."""
+    """Consecutive pieces of `vector`, one of each shape. A NumPy vector gives NumPy pieces."""
     library = np if isinstance(vector, np.ndarray) else jnp
     ends = np.cumsum([math.prod(shape) for shape in shapes])
     return [piece.reshape(shape) for piece, shape in zip(library.split(vector, ends[:-1]), shapes, strict=True)]

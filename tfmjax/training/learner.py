@@ -5,8 +5,9 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from tfmjax import checkpoint
 from tfmjax.checkpoint import Params
@@ -24,18 +25,27 @@ class Learner:
 
     Attributes:
         config: The JSON that checkpoints store beside the weights.
-        initialise: Draws random weights.
+        initialise: The weights to start from, given the run's seed.
         losses: One loss for each table of a batch.
-        pretrained: Weights to start from, and to be penalised towards, in place of random ones.
     """
 
     config: dict[str, Any]
-    initialise: Callable[[PRNGKeyArray], Params]
+    initialise: Callable[[int], Params]
     losses: Losses
-    pretrained: Params | None = None
 
 
-def transformer(settings: TrainSettings, backend: str | None) -> Learner:
+class _HostRngs(nnx.Rngs):
+    """Draws the initial weights in NumPy. Compiling JAX's generator for each of them would take ten times as long."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__(seed)
+        self._generator = np.random.default_rng(seed)
+
+    def normal(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:  # type: ignore[override]
+        return self._generator.standard_normal(shape, dtype)
+
+
+def build_learner(settings: TrainSettings, backend: str | None) -> Learner:
     """The learner that `settings` describe."""
     if settings.init_from is None:
         config, pretrained = _configure(SIZES["small"], settings), None
@@ -47,14 +57,14 @@ def transformer(settings: TrainSettings, backend: str | None) -> Learner:
         except ValueError as error:
             raise ValueError(f"init_from holds {saved}, and this run asks for {config}. {error}") from None
 
-    def initialise(key: PRNGKeyArray) -> Params:
-        return checkpoint.params_of(Model(config, rngs=nnx.Rngs(key)))
+    def initialise(seed: int) -> Params:
+        return pretrained or checkpoint.params_of(Model(config, rngs=_HostRngs(seed)))
 
     def losses(params: Params, tables: Table) -> Float[Array, " tables"]:
         model = checkpoint.build_model(config, params)
         return table_losses(model, tables, crls_share=settings.crls_share, backend=backend)
 
-    return Learner(dataclasses.asdict(config), initialise, losses, pretrained)
+    return Learner(dataclasses.asdict(config), initialise, losses)
 
 
 def _configure(default: ModelConfig, settings: TrainSettings) -> ModelConfig:

@@ -15,12 +15,14 @@ from jax.experimental import multihost_utils
 from tfmjax.training import schedule
 from tfmjax.training.batches import Batches, Validation, training_tables, validation_tables
 from tfmjax.training.devices import Devices
-from tfmjax.training.learner import Learner, transformer
+from tfmjax.training.learner import Learner, build_learner
 from tfmjax.training.monitor import Monitor
+from tfmjax.training.optimizer import Rates
 from tfmjax.training.programs import Programs
 from tfmjax.training.real_tables import RealTables
 from tfmjax.training.schedule import Position
 from tfmjax.training.settings import RunSettings, TrainSettings
+from tfmjax.training.synthetic import Prior
 from tfmjax.training.workdir import Workdir, identity
 
 # Enough queued steps to keep the devices busy, and few enough that the clock and the stop on skips are current.
@@ -35,16 +37,18 @@ def pretrain(settings: TrainSettings, run: RunSettings, learner: Learner | None 
     skipped, and `ValueError` if the workdir belongs to another run.
     """
     began = time.monotonic()
-    learner = learner or transformer(settings, run.backend)
-    real = training_tables(settings)
-    workdir = Workdir(run, identity(settings, learner, real))
+    learner = learner or build_learner(settings, run.backend)
+    real, prior = training_tables(settings), Prior(settings.prior) if settings.uses_prior else None
+    workdir = Workdir(run, identity(settings, learner, prior, real))
     with contextlib.closing(Monitor(workdir.path)) as monitor:
+        for name in workdir.unchecked:
+            monitor.log(f"Cannot tell whether {name} changed: another version of JAX or tfmjax wrote this workdir.")
         if schedule.progress(settings, workdir.position) < 1:
-            _Loop(settings, run, learner, real, workdir, monitor, began).train()
+            _Loop(settings, run, learner, prior, real, workdir, monitor, began).train()
         position = workdir.position
         if position.skipped == position.step:
             raise FloatingPointError(f"All {position.step} steps had a non-finite gradient, so nothing was learned.")
-        monitor.say(
+        monitor.log(
             f"Finished {position.step} steps ({position.skipped} skipped) in {position.seconds:.0f} s: {workdir.path}"
         )
     return position
@@ -56,6 +60,7 @@ class _Loop:
         settings: TrainSettings,
         run: RunSettings,
         learner: Learner,
+        prior: Prior | None,
         real: RealTables | None,
         workdir: Workdir,
         monitor: Monitor,
@@ -68,23 +73,18 @@ class _Loop:
         self._validation = held_out and Validation(settings, held_out, run.validation_batches, devices)
         for purpose, tables in (("Training", real), ("Validating", held_out)):
             if tables is not None:
-                monitor.say(f"{purpose} on {len(tables.names)} real tables.")
+                monitor.log(f"{purpose} on {len(tables.names)} real tables.")
 
-        monitor.say(f"Compiling {len(settings.distinct_shapes)} shape(s) for {devices}.")
-        self._programs = programs = Programs(settings, learner, devices, resuming=workdir.resuming)
-        self._batches = Batches(settings, real, programs, devices)
-        if workdir.resuming:
-            self._state = devices.replicate(workdir.restore(programs.abstract_state, programs.layout))
-        else:
-            self._state = programs.start()
+        monitor.log(f"Compiling {len(settings.distinct_shapes)} shape(s) for {devices}.")
+        self._programs = programs = Programs(settings, learner, prior, devices)
+        self._batches, layout = Batches(settings, real, programs, devices), programs.layout
+        self._state = devices.replicate(workdir.restore(programs.start, layout) if workdir.resuming else programs.start)
         verb = f"Resuming at step {self._position.step}" if workdir.resuming else "Starting"
-        monitor.say(
-            f"{verb} with {programs.layout.size:,} weights, after {time.monotonic() - began:.0f} s of start-up."
-        )
+        monitor.log(f"{verb} with {layout.size:,} weights, after {time.monotonic() - began:.0f} s of start-up.")
 
     def train(self) -> None:
         settings, run, position = self._settings, self._run, self._position
-        if run.time_shapes:
+        if run.time_shapes and settings.uses_prior:
             self._time_shapes()
         if position.step == 0:
             self._validate()
@@ -114,7 +114,7 @@ class _Loop:
                 if last or position.step % run.validation_steps == 0:
                     self._validate()
 
-    def _step(self, rates: schedule.Rates) -> None:
+    def _step(self, rates: Rates) -> None:
         """Queue one step on the devices, without waiting for it."""
         programs, step, accumulate = self._programs, self._position.step, self._settings.accumulate
         batch, numbers = self._settings.shape_at(step), range(step * accumulate, (step + 1) * accumulate)
@@ -160,13 +160,11 @@ class _Loop:
         return float(multihost_utils.broadcast_one_to_all(np.float32(time.monotonic() - self._origin)))
 
     def _time_shapes(self) -> None:
-        if not self._programs.draws:
-            return
         for batch in self._settings.distinct_shapes:
             drawing, tables = _timed(self._programs.draw, batch, 0)
             learning, _ = _timed(self._programs.gradient, batch, self._state.weights, tables)
             total = drawing + learning
-            self._monitor.say(
+            self._monitor.log(
                 f"{batch}: {total:.4f} s a batch before the update, {batch.tables / total:,.1f} tables/s, "
                 f"{drawing / total:.0%} of it drawing."
             )

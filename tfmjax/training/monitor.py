@@ -21,20 +21,20 @@ class Monitor:
     """Gathers each step's metrics, and reports their means on request."""
 
     def __init__(self, workdir: Path) -> None:
-        self._speaks = jax.process_index() == 0
-        self._writer = Writer(str(workdir / "tensorboard")) if self._speaks else None
+        self._is_host_0 = jax.process_index() == 0
+        self._writer = Writer(str(workdir / "tensorboard")) if self._is_host_0 else None
         self._bar: tqdm | None = None
         self._recent: collections.deque[float] = collections.deque(maxlen=_BAR_STEPS)
         self._reset()
 
-    def say(self, line: str) -> None:
-        if self._speaks:
+    def log(self, line: str) -> None:
+        if self._is_host_0:
             tqdm.write(line)
             sys.stdout.flush()
 
     def begin(self, progress: float) -> None:
         """Start the bar and the clock, once start-up is over."""
-        if self._speaks and sys.stderr.isatty():
+        if self._is_host_0 and sys.stderr.isatty():
             self._bar = tqdm(total=1.0, initial=progress, bar_format=_BAR, desc="starting", smoothing=0.05, miniters=0)
         self._began, self._all_tables = time.monotonic(), 0
         self._reset()
@@ -70,7 +70,7 @@ class Monitor:
         }
         self._write(position.step, scalars | by_shape)
         if self._bar is None:
-            self.say(
+            self.log(
                 f"step {position.step} ({progress:.0%}, {position.seconds:.0f} s): loss {loss:.4f}, "
                 f"{speed:,.1f} tables/s, gradient norm {norm:.3g}, {position.skipped} skipped | {_listed(by_shape)}"
             )
@@ -79,7 +79,7 @@ class Monitor:
     def report_validation(self, step: int, losses: dict[BatchShape, float]) -> None:
         loss, by_shape = _mean(list(losses.values())), {f"validation/{batch}": loss for batch, loss in losses.items()}
         self._write(step, {"validation_loss": loss} | by_shape)
-        self.say(f"step {step}: validation loss {loss:.4f} | {_listed(by_shape)}")
+        self.log(f"step {step}: validation loss {loss:.4f} | {_listed(by_shape)}")
 
     def close(self) -> None:
         if self._bar is not None:

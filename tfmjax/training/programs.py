@@ -1,7 +1,5 @@
 """The step's programs, sharded and compiled ahead of time."""
 
-import pkgutil
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -10,118 +8,87 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
-from tfmjax.checkpoint import Params
-from tfmjax.table import Shape, Table
-from tfmjax.training import optimizer, step
+from tfmjax.table import Table
+from tfmjax.training import step
 from tfmjax.training.devices import Devices
 from tfmjax.training.layout import Layout, Vector
 from tfmjax.training.learner import Learner
+from tfmjax.training.optimizer import Rates
 from tfmjax.training.settings import BatchShape, TrainSettings
-from tfmjax.training.step import Gradient, Rates, State
+from tfmjax.training.step import State, Sums
+from tfmjax.training.synthetic import Prior, abstract_table
 
-Prior = Callable[[PRNGKeyArray, Shape], Table]
 _COMPILER_THREADS = 16
+# For each shape. Past either, a gradient that is a tenth faster repays a compilation that is twice as long.
+_SHORT_STEPS, _SHORT_MINUTES = 300, 4
 
 
 class Programs:
-    """For each shape a draw and a gradient program, and for all shapes one update program."""
+    """For each shape a draw and a gradient program, and for all shapes one update program.
 
-    def __init__(self, settings: TrainSettings, learner: Learner, devices: Devices, *, resuming: bool) -> None:
-        self._devices, self._learner, self._seed = devices, learner, np.uint32(settings.seed)
-        shapes, prior = settings.distinct_shapes, _import_prior(settings.prior)
+    `start` is the state before the first step, on the host, and `layout` the order of its weights.
+    """
+
+    def __init__(self, settings: TrainSettings, learner: Learner, prior: Prior | None, devices: Devices) -> None:
+        self.layout = layout = Layout(params := learner.initialise(settings.seed))
+        self.start = step.initial_state(settings.optimizer, layout, layout.flatten(params))
+        self._devices, self._seed = devices, np.uint32(settings.seed)
+        shapes, whole, split = settings.distinct_shapes, devices.replicated, devices.split
         self._indices = {batch: devices.scatter(devices.local_indices(batch)) for batch in shapes}
-        self._counted = {batch: devices.scatter(devices.local_slots(batch) < batch.tables) for batch in shapes}
+        self._masks = {batch: devices.scatter(devices.local_slots(batch) < batch.tables) for batch in shapes}
         float64 = devices.platform != "tpu" if settings.float64 is None else settings.float64
-        initialise = partial(_initialise, learner)
-        self.layout = layout = Layout(learner.pretrained or jax.eval_shape(initialise, self._seed))
-        direction = optimizer.direction(settings.optimizer, layout)
-        self.draws = settings.tables is None or settings.real_share < 1
+        gradient, quick = partial(step.gradient, learner.losses, layout), _is_short(settings)
+        weights, scalar = self.start.weights, jnp.float32(0)
 
-        scalar: Any = jax.ShapeDtypeStruct((), np.float32)
-        vector: Any = jax.ShapeDtypeStruct((layout.size,), np.float32)
-        summed, rates = Gradient(scalar, vector, scalar), Rates(*[scalar] * len(Rates._fields))
-        start, update = partial(step.start, direction), partial(step.update, direction, layout)
+        self._gradient, self._draw = {}, {}
         with ThreadPoolExecutor(_COMPILER_THREADS) as self._pool, jax.enable_x64(False):
-            # The slowest to compile go first.
-            with jax.enable_x64(float64):
-                self._gradient = {batch: self._compile_gradient(batch, vector) for batch in shapes}
-            self._draw = {batch: self._compile_draw(batch, prior) for batch in shapes if self.draws}
-            if not resuming and learner.pretrained is None:
-                # It runs once, and optimising it for a CPU would take longer than all the rest but the model.
-                options = {"xla_backend_optimization_level": 0} if devices.platform == "cpu" else {}
-                self._initialise = self._compile(initialise, self._seed, compiler_options=options)
-            self.abstract_state: State = jax.eval_shape(start, vector)
-            self._update = self._compile(update, self.abstract_state, summed, rates, donate_argnums=0)
-            self._add = self._compile(optax.tree.add, summed, summed, donate_argnums=0)
-            self._start = self._compile(start, vector)
-
-    def start(self) -> State:
-        """The state before the first step."""
-        params = self._learner.pretrained or jax.device_get(self._initialise.result()(self._seed))
-        return self._start.result()(self._devices.replicate(self.layout.flatten(params)))
+            for batch in shapes:  # The slowest to compile go first.
+                tables = devices.abstract_batch(abstract_table(batch.shape), batch)
+                with jax.enable_x64(float64):
+                    arguments = (weights, whole), (tables, split), (self._masks[batch], split)
+                    self._gradient[batch] = self._compile(gradient, arguments, whole, quick)
+            for batch in shapes:
+                if prior is not None:
+                    draw, seed = partial(step.draw, partial(prior.draw, shape=batch.shape)), (self._seed, whole)
+                    self._draw[batch] = self._compile(draw, (seed, seed, (self._indices[batch], split)), split)
+            sums, rates = (Sums(scalar, weights, scalar), whole), (Rates(*[scalar] * len(Rates._fields)), whole)
+            update = partial(step.update, settings.optimizer, layout)
+            self._update = self._compile(update, ((self.start, whole), sums, rates), whole, donate_argnums=0)
+            self._add = self._compile(optax.tree.add, (sums, sums), whole, donate_argnums=0)
 
     def draw(self, batch: BatchShape, number: int) -> Table:
         return self._draw[batch].result()(self._seed, np.uint32(number), self._indices[batch])
 
-    def gradient(self, batch: BatchShape, weights: Vector, tables: Table) -> Gradient:
-        return self._gradient[batch].result()(weights, tables, self._counted[batch])
+    def gradient(self, batch: BatchShape, weights: Vector, tables: Table) -> Sums:
+        return self._gradient[batch].result()(weights, tables, self._masks[batch])
 
-    def add(self, total: Gradient, more: Gradient) -> Gradient:
+    def add(self, total: Sums, more: Sums) -> Sums:
         """Consumes `total`."""
         return self._add.result()(total, more)
 
-    def update(self, state: State, summed: Gradient, rates: Rates) -> tuple[State, Float[Array, " 2"]]:
+    def update(self, state: State, sums: Sums, rates: Rates) -> tuple[State, Float[Array, " 2"]]:
         """Consumes `state`."""
-        return self._update.result()(state, summed, rates)
+        return self._update.result()(state, sums, rates)
 
-    def _compile_gradient(self, batch: BatchShape, vector: Vector) -> Future[Any]:
-        whole, split = self._devices.replicated, self._devices.split
-        function = partial(step.gradient, self._learner.losses, self.layout)
-        arguments = (vector, self._devices.abstract_tables(batch), self._counted[batch])
-        return self._compile_per_device(function, arguments, (whole, split, split), whole)
-
-    def _compile_draw(self, batch: BatchShape, prior: Prior) -> Future[Any]:
-        whole, split = self._devices.replicated, self._devices.split
-        function = partial(step.draw, partial(_checked_draw, prior, batch.shape, self._devices.abstract_tables(batch)))
-        arguments = (self._seed, np.uint32(0), self._indices[batch])
-        return self._compile_per_device(function, arguments, (whole, whole, split), split)
-
-    def _compile_per_device(self, function: Any, arguments: tuple, inputs: tuple, output: Any) -> Future[Any]:
+    def _compile(self, function: Any, arguments: tuple, output: Any, quick: bool = True, **options: Any) -> Future:
+        """Each of `arguments` is an example and its sharding."""
+        examples, inputs = zip(*arguments, strict=True)
         # XLA would gather the whole batch to run a Cholesky or a Pallas kernel, so each device is given its share.
-        specs = tuple(sharding.spec for sharding in inputs)
-        mapped = jax.shard_map(
-            function, mesh=self._devices.mesh, in_specs=specs, out_specs=output.spec, check_vma=False
-        )
-        return self._compile(mapped, *arguments, in_shardings=inputs, out_shardings=output)
-
-    def _compile(self, function: Any, *arguments: Any, **options: Any) -> Future[Any]:
+        specs = {"in_specs": tuple(sharding.spec for sharding in inputs), "out_specs": output.spec}
+        mapped = jax.shard_map(function, mesh=self._devices.mesh, check_vma=False, **specs)
+        lowered = jax.jit(mapped, in_shardings=inputs, out_shardings=output, **options).lower(*examples)
         # Tracing holds the interpreter's lock and XLA does not, so one thread traces while the others compile.
-        options = dict.fromkeys(("in_shardings", "out_shardings"), self._devices.replicated) | options
-        return self._pool.submit(jax.jit(function, **options).lower(*arguments).compile)
+        return self._pool.submit(lowered.compile, _quick_options() if quick and self._devices.platform == "cpu" else {})
 
 
-def _initialise(learner: Learner, seed: Array) -> Params:
-    # Batches fold their numbers into the same key, and none has this one.
-    return learner.initialise(jax.random.fold_in(jax.random.key(seed), np.uint32(2**32 - 1)))
+def _is_short(settings: TrainSettings) -> bool:
+    steps, minutes = settings.steps or np.inf, settings.max_minutes or np.inf
+    return min(steps / _SHORT_STEPS, minutes / _SHORT_MINUTES) <= len(settings.distinct_shapes)
 
 
-def _import_prior(path: str) -> Prior:
-    try:
-        prior = pkgutil.resolve_name(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(f"Cannot import the prior {path!r}: {error}") from error
-    if not callable(prior):
-        raise ValueError(f"The prior {path!r} is not a function; name one as package.module.function.")
-    return prior
-
-
-def _checked_draw(prior: Prior, shape: Shape, batch: Table, key: PRNGKeyArray) -> Table:
-    table = prior(key, shape)
-    if not isinstance(table, Table):
-        raise ValueError(f"The prior must return a tfmjax.table.Table, not {type(table).__name__}.")
-    for name, field, wanted in zip(Table._fields, table, batch, strict=True):
-        if jnp.shape(field) != wanted.shape[1:]:
-            raise ValueError(f"For {shape}, the prior's {name} has shape {jnp.shape(field)}, not {wanted.shape[1:]}.")
-    return jax.tree.map(lambda field, wanted: jnp.asarray(field, wanted.dtype), table, batch)
+def _quick_options() -> dict[str, Any]:
+    """Options that halve a compilation for the CPU."""
+    older_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+    return {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512, **older_emitters}

@@ -73,7 +73,7 @@ class RealTables:
 
     Attributes:
         names: The tables in use.
-        fingerprint: A hash of their names and encoded contents.
+        fingerprint: A hash of their names and files, which a change to the encoding leaves as it is.
     """
 
     def __init__(self, folder: str | os.PathLike, target: str = "target", exclude: Collection[str] = ()) -> None:
@@ -83,12 +83,8 @@ class RealTables:
         self.names = list(files)
         self._tables = [encode_table(path, target) for path in files.values()]
         self._rows, self._columns = np.array([table.values.shape for table in self._tables]).T
-        digest = hashlib.sha256()
-        for name, table in zip(self.names, self._tables, strict=True):
-            # Text features come of a matrix decomposition, whose last digits vary from machine to machine.
-            digest.update(f"{name} {target} {table.values.shape} {len(table.other_targets)}".encode())
-            digest.update(table.values[:, np.bincount(table.source)[table.source] == 1].tobytes())
-        self.fingerprint = digest.hexdigest()
+        contents = [(name, hashlib.sha256(path.read_bytes()).hexdigest()) for name, path in files.items()]
+        self.fingerprint = hashlib.sha256(repr((target, contents)).encode()).hexdigest()
 
     def batch(self, seed: int, step: int, shape: Shape, count: int) -> Table:
         """`count` tasks as NumPy arrays, which depend on the arguments alone. Threads may call this at once."""
@@ -137,8 +133,8 @@ def _choose_columns(rng: np.random.Generator, table: EncodedTable, target: int, 
     others = np.flatnonzero(table.source != table.source[target])
     share = 1 if rng.random() < 0.6 else rng.uniform(0.4, 1)
     # The many features of one text column must not crowd out the others.
-    lot = rng.random(len(others)) * np.bincount(table.source)[table.source[others]]
-    return others[np.argsort(lot)[: min(shape.columns, max(1, round(share * len(others))))]]
+    priority = rng.random(len(others)) * np.bincount(table.source)[table.source[others]]
+    return others[np.argsort(priority)[: min(shape.columns, max(1, round(share * len(others))))]]
 
 
 def _choose_rows(rng: np.random.Generator, rows: np.ndarray, shape: Shape) -> tuple[np.ndarray, np.ndarray]:

@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
+from tfmjax.training.optimizer import Rates
 from tfmjax.training.settings import TrainSettings
-from tfmjax.training.step import Rates
 
 SKIP_WINDOW = 1000
 _LONGEST_WARMUP = 0.1

@@ -10,7 +10,9 @@ from tfmjax.table import Shape
 
 LONGEST_AXIS = 2**14
 _COUNT = Range(1, whole=True)
+_POSITIVE = Range(0, above=True)
 _SHARE = Range(0, 1)
+_SEED = Range(0, 2**32 - 1, whole=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,26 +100,20 @@ class TrainSettings:
             raise ValueError("shapes needs at least one entry, as in 256x64x16x8.")
         if self.exclude is not None and self.tables is None:
             raise ValueError("exclude names tables to leave out of the folder given as tables, and none was given.")
-        check_ranges(
-            self,
-            accumulate=_COUNT,
-            steps=Range(1, whole=True, optional=True),
-            max_minutes=Range(0, above=True, optional=True),
-            seed=Range(0, 2**32 - 1, whole=True),
-            real_share=_SHARE,
-            learning_rate=Range(0, above=True),
-            warmup_steps=Range(0, whole=True),
-            decay_share=_SHARE,
-            weight_decay=Range(0),
-            l2_penalty=Range(0),
-            clip_norm=Range(0, above=True),
-            average_steps=_COUNT,
-            crls_share=_SHARE,
-        )
+        if self.optimizer not in ("muon", "adamw"):
+            raise ValueError(f"optimizer must be muon or adamw, not {self.optimizer!r}.")
+        check_ranges(self, steps=Range(1, whole=True, optional=True), max_minutes=Range(0, above=True, optional=True))
+        check_ranges(self, accumulate=_COUNT, average_steps=_COUNT, warmup_steps=Range(0, whole=True), seed=_SEED)
+        check_ranges(self, learning_rate=_POSITIVE, clip_norm=_POSITIVE, weight_decay=Range(0), l2_penalty=Range(0))
+        check_ranges(self, real_share=_SHARE, decay_share=_SHARE, crls_share=_SHARE)
 
     @property
     def distinct_shapes(self) -> tuple[BatchShape, ...]:
         return tuple(dict.fromkeys(self.shapes))
+
+    @property
+    def uses_prior(self) -> bool:
+        return self.tables is None or self.real_share < 1
 
     def shape_at(self, step: int) -> BatchShape:
         return self.shapes[step % len(self.shapes)]
@@ -153,13 +149,7 @@ class RunSettings:
     time_shapes: bool = True
 
     def __post_init__(self) -> None:
-        check_ranges(
-            self,
-            checkpoint_minutes=Range(0),
-            log_steps=_COUNT,
-            validation_steps=_COUNT,
-            validation_batches=_COUNT,
-            max_skipped=Range(0, whole=True),
-        )
+        check_ranges(self, log_steps=_COUNT, validation_steps=_COUNT, validation_batches=_COUNT)
+        check_ranges(self, checkpoint_minutes=Range(0), max_skipped=Range(0, whole=True))
         for step in self.snapshots:
             _COUNT.check("Each of snapshots", step)
