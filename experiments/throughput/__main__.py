@@ -1,4 +1,4 @@
-"""Time tfmjax beside its peers, cold and warm, and write a Markdown table of ratios and targets.
+"""Time tfmjax beside its peers, cold and warm, and write a Markdown table of times and ratios.
 
     python -m experiments.throughput --quick
     python -m experiments.throughput --only=bare,recipe/2400x8 --fraction=0.1

@@ -1,42 +1,12 @@
-"""Rows of the benchmark, their targets, and the Markdown that sets them beside the timings."""
+"""Rows of the benchmark, and the Markdown that sets them beside the timings."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from experiments.throughput.runner import Case, Outcome
 from experiments.throughput.timing import Timing
 
-_HEADER = "| Work | Timed | Cold s | Warm s | Peak MB | Its time over ours | Target | Note |\n" + "|---" * 8 + "|"
-
-
-@dataclasses.dataclass(frozen=True)
-class Target:
-    """`figure` reads our timing and those of `peers`. It must be at least `limit` or, with `at_most`, no more."""
-
-    text: str
-    figure: Callable[[Timing, Sequence[Timing]], float]
-    style: str
-    limit: float
-    at_most: bool = False
-    peers: tuple[Case, ...] = ()
-
-    def verdict(self, ours: Timing, outcomes: Mapping[Case, Outcome]) -> str:
-        peers = [outcome for peer in self.peers if isinstance(outcome := outcomes[peer], Timing)]
-        if self.peers and not peers:
-            return f"{self.text}: not judged"
-        figure = self.figure(ours, peers)
-        met = figure <= self.limit if self.at_most else figure >= self.limit
-        partly = f" against {len(peers)} of {len(self.peers)} peers" if met and len(peers) < len(self.peers) else ""
-        return f"{self.text}: {self.style.format(figure)}, {'met' if met else '**missed**'}{partly}"
-
-
-def speed_up(factor: float, *peers: Case) -> Target:
-    text = f"{factor:g}x" + " the fastest" * (len(peers) > 1)
-    return Target(text, lambda ours, peers: min(p.best for p in peers) / ours.best, "{:.2f}x", factor, peers=peers)
-
-
-def within(seconds: float) -> Target:
-    return Target(f"{seconds:g} s", lambda ours, _: ours.best, "{:.3g} s", seconds, at_most=True)
+_HEADER = "| Work | Timed | Cold s | Warm s | Peak MB | Its time over ours | Note |\n" + "|---" * 7 + "|"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,11 +16,11 @@ class Row:
     name: str
     work: str
     ours: Case
-    targets: tuple[Target, ...] = ()
+    peers: tuple[Case, ...] = ()
 
     @property
     def cases(self) -> list[Case]:
-        return list(dict.fromkeys([self.ours, *(peer for target in self.targets for peer in target.peers)]))
+        return [self.ours, *self.peers]
 
 
 def markdown(rows: Sequence[Row], outcomes: Mapping[Case, Outcome]) -> str:
@@ -59,13 +29,11 @@ def markdown(rows: Sequence[Row], outcomes: Mapping[Case, Outcome]) -> str:
     for row in rows:
         ours = outcomes[row.ours]
         for case in row.cases:
-            outcome, ratio, verdicts = outcomes[case], "", ""
-            if isinstance(ours, Timing) and case is row.ours:
-                verdicts = "; ".join(target.verdict(ours, outcomes) for target in row.targets)
-            elif isinstance(ours, Timing) and isinstance(outcome, Timing):
+            outcome, ratio = outcomes[case], ""
+            if case is not row.ours and isinstance(ours, Timing) and isinstance(outcome, Timing):
                 ratio = f"{outcome.best / ours.best:.2f}x"
             *figures, note = _cells(outcome)
-            cells = [row.work if case is row.ours else "", case.label, *figures, ratio, verdicts, note]
+            cells = [row.work if case is row.ours else "", case.label, *figures, ratio, note]
             lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
@@ -77,5 +45,6 @@ def _cells(outcome: Outcome) -> tuple[str, str, str, str]:
     memory = f"{outcome.host_bytes / 1e6:,.0f}"
     if outcome.device_bytes:
         memory += f" + {outcome.device_bytes / 1e6:,.0f} on the device"
-    notes = outcome.note, "" if outcome.crps is None else f"CRPS {outcome.crps:.4f}"
-    return cold, warm, memory, "; ".join(filter(None, notes))
+    crps = "" if outcome.crps is None else f"CRPS {outcome.crps:.4f}"
+    compiling = "" if outcome.compiling is None else f"{outcome.compiling / outcome.cold:.0%} of it compiling"
+    return cold, warm, memory, "; ".join(filter(None, (outcome.note, crps, compiling)))

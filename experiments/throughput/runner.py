@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from experiments.throughput.timing import Timing, with_memory
+from tfmjax.atomic import replacing
 
 FORMAT_VERSION = 1
 
@@ -86,6 +87,5 @@ def _record_cold(case: Case, file: Path) -> None:
 def _record(case: Case, file: Path) -> None:
     timing = with_memory(pkgutil.resolve_name(case.function)(*case.arguments))
     record = {"format_version": FORMAT_VERSION, "case": vars(case), "timing": vars(timing)}
-    scratch = file.with_suffix(".partial")
-    scratch.write_text(json.dumps(record, indent=1), encoding="utf-8")
-    scratch.replace(file)
+    with replacing(file) as new:
+        new.write_text(json.dumps(record, indent=1), encoding="utf-8")

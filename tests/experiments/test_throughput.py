@@ -5,7 +5,7 @@ import pytest
 from experiments import accelerator
 from experiments.throughput import __main__ as command
 from experiments.throughput import commands, models
-from experiments.throughput.report import Row, markdown, speed_up, within
+from experiments.throughput.report import Row, markdown
 from experiments.throughput.rows import Inputs, all_rows
 from experiments.throughput.runner import Case, run
 from experiments.throughput.timing import Timing, clock
@@ -31,19 +31,13 @@ def test_a_run_stops_at_its_deadline_and_the_next_keeps_what_had_finished(tmp_pa
     assert run([endless, first], tmp_path, seconds=0.05) == {endless: "not run: out of time", **before}
 
 
-def test_targets_are_judged_against_the_fastest_peer_that_ran():
+def test_each_peer_that_ran_is_set_against_our_warm_time():
     ours, fast, slow, absent = toy(9), toy(3), toy(8), toy(1)
-    outcomes = {ours: Timing(9, 2), fast: Timing(5, 3), slow: Timing(8), absent: "skipped: no"}
-    targets = speed_up(2, fast, slow), speed_up(4, slow, absent), speed_up(2, absent), within(2.5)
-    lines = markdown([Row("toy", "Work", ours, targets)], outcomes).splitlines()[2:]
+    outcomes = {ours: Timing(9, 2, compiling=4.5), fast: Timing(5, 3), slow: Timing(8), absent: "skipped: no"}
+    lines = markdown([Row("toy", "Work", ours, (fast, slow, absent))], outcomes).splitlines()[2:]
     cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
-    assert cells[0][6].split("; ") == [
-        "2x the fastest: 1.50x, **missed**",
-        "4x the fastest: 4.00x, met against 1 of 2 peers",
-        "2x: not judged",
-        "2.5 s: 2 s, met",
-    ]
-    assert [(row[3], row[5], row[7]) for row in cells[1:]] == [
+    assert [(row[3], row[5], row[6]) for row in cells] == [
+        ("2", "", "50% of it compiling"),
         ("3", "1.50x", ""),
         ("ran once", "4.00x", ""),
         ("", "", "skipped: no"),
@@ -84,7 +78,6 @@ def test_the_quick_choice_yields_to_other_flags_and_writes_its_table(tmp_path, c
     table = (tmp_path / "table.md").read_text()
     assert table == capsys.readouterr().out
     assert "not run: out of time" in table
-    assert "no --prototype was given" in table
 
 
 def test_an_accelerator_stage_that_fails_or_overruns_is_retried_and_a_finished_one_is_not(tmp_path):
