@@ -50,6 +50,11 @@ def test_a_saved_model_loads_with_its_weights_and_compiles_nothing(original, cap
     assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(loaded))
 
 
+def test_saved_and_shipped_weights_hold_no_absolute_path(original):
+    assert not any(bytes(original.parent) in file.read_bytes() for file in original.rglob("*") if file.is_file())
+    assert not any("/" in marker.read_text() for marker in checkpoint.SHIPPED.rglob("commit_success.txt"))
+
+
 def test_no_path_means_the_shipped_weights(original, monkeypatch):
     monkeypatch.setattr(checkpoint, "SHIPPED", original)
     assert_same_weights(checkpoint.load_model(), random_model(0))

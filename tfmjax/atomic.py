@@ -2,11 +2,12 @@
 
 import contextlib
 import ctypes
+import hashlib
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _AT_FDCWD = -100
@@ -31,6 +32,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             new.replace(path)
         elif not _exchange(new, path):
             _replace_in_two_steps(new, path, aside=Path(f"{scratch}.old"))
+
+
+def digest(files: Iterable[Path]) -> str:
+    """A SHA-256 of the files' contents, in the order given, by which a reader can tell that they are still whole."""
+    hashes = hashlib.sha256()
+    for file in files:
+        with file.open("rb") as stream:
+            hashes.update(hashlib.file_digest(stream, "sha256").digest())
+    return hashes.hexdigest()
 
 
 def _flush(written: Path) -> None:

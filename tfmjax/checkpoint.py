@@ -49,6 +49,13 @@ def save_model(path: Location, model: Model, *, overwrite: bool = False) -> None
     items = model_items(dataclasses.asdict(model.config), params_of(model))
     with replacing(folder) as new, ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
         checkpointer.save(new, ocp.args.Composite(**items))
+        remove_paths(new)
+
+
+def remove_paths(folder: Path) -> None:
+    """Orbax marks an item as whole with a file that names its absolute path, and only tests that the file is there."""
+    for marker in folder.rglob("commit_success.txt"):
+        marker.write_text("Checkpoint commit was successful\n", encoding="utf-8")
 
 
 def weights_hash(path: Location | None = None) -> str:

@@ -56,7 +56,7 @@ class TFMRegressor(RegressorMixin, BaseEstimator, _Parameters):
         if y is None:
             raise ValueError("TFMRegressor requires y to be passed, but the target y is None.")
         if np.asarray(y, object).ndim == 2:
-            y = column_or_1d(y, warn=True)
+            y = column_or_1d(y.tolist() if np.ma.is_masked(y) else y, warn=True)
         parameters = self.get_params()
         if not isinstance(self.random_state, numbers.Integral):
             parameters["random_state"] = check_random_state(self.random_state).randint(2**31 - 1)

@@ -1,11 +1,15 @@
 """Scorers for `cross_val_score` and `GridSearchCV`. As is usual in scikit-learn they are negated: higher is better."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from tfmjax import scores
+from tfmjax.tables.frames import as_target
 
 
 def _quantiles(estimator: Any, X: Any) -> np.ndarray:
@@ -17,16 +21,27 @@ def _quantiles(estimator: Any, X: Any) -> np.ndarray:
     return estimator.predict_quantiles(X)
 
 
-def _negated_mean(score: Any, estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    per_row = score(_quantiles(estimator, X), np.asarray(y, np.float64).ravel())
-    return -float(np.average(per_row, weights=sample_weight))
+@dataclasses.dataclass(frozen=True)
+class Scorer:
+    """Minus the weighted mean of a score that takes each row's quantiles and outcome."""
+
+    score: Callable[..., Any]
+
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        quantiles = _quantiles(estimator, X)
+        per_row = self.score(quantiles, as_target(np.ma.ravel(y), len(quantiles)))
+        return -float(np.average(per_row, weights=sample_weight))
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Asks for the weights, which metadata routing would otherwise give to `fit` alone."""
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        """What a search with several scorers asks of each, when metadata routing is off."""
+        return True
 
 
-def crps_scorer(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-    """Minus the mean CRPS."""
-    return _negated_mean(scores.crps, estimator, X, y, sample_weight)
-
-
-def crls_scorer(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-    """Minus the mean CRLS."""
-    return _negated_mean(scores.crls, estimator, X, y, sample_weight)
+crps_scorer = Scorer(scores.crps)
+crls_scorer = Scorer(scores.crls)

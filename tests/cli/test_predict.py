@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from python_calamine import CalamineWorkbook
 
 from tfmjax import TFMRegressor
 from tfmjax.cli import command, outputs, predict
@@ -16,6 +17,11 @@ FIT = "--train=train.csv --target=price --norecipe"
 
 def run(flags):
     predict.main(["predict", *flags.split()])
+
+
+def read_workbook(path):
+    names, *rows = CalamineWorkbook.from_path(path).get_sheet_by_index(0, load_merged_cells=False).to_python()
+    return pd.DataFrame(rows, columns=names)
 
 
 @pytest.fixture(autouse=True)
@@ -97,6 +103,8 @@ def test_the_report_ranks_the_columns_and_keeps_their_names_as_text(houses, test
         (f"{FIT} --test=test.csv --output=./test.csv", "would write over --test"),
         (f"{FIT} --test=test.csv --output=a --report=a", "would write over --output"),
         (f"{FIT} --test=test.csv --save=.", "would write over --train"),
+        (f"{FIT} --save=test.csv/fit", "Cannot write test.csv/fit"),
+        (f"{FIT} --test=test.csv --output=out.xls", "Name an .xlsx file"),
         (f"{FIT} --test=test.csv --bounds=0", "bounds must be"),
         ("--load=. --test=test.csv", "is not a saved fit"),
         ("--load=fit --test=test.csv --bounds=0,inf", "--bounds shapes a fit"),
@@ -116,13 +124,41 @@ def test_text_that_a_spreadsheet_would_run_stays_text():
     assert cells == ["'=id", "'=1+1", "'@a", "-5", "'-a", "b", ""]
 
 
-def test_a_failed_write_keeps_the_earlier_output():
-    Path("out.csv").write_text("earlier")
-    with pytest.raises(OSError, match="full"), outputs.replacing(Path("out.csv")) as scratch:
-        scratch.write_text("half")
-        raise OSError("full")
-    assert Path("out.csv").read_text() == "earlier"
-    assert len(list(Path().iterdir())) == 3
+def test_an_overwritten_output_keeps_its_mode():
+    Path("out.csv").touch(0o600)
+    outputs.write_table(pd.DataFrame({"mean": [1.5]}), Path("out.csv"))
+    assert Path("out.csv").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_workbook_holds_text_as_text_and_numbers_as_numbers():
+    cells = ["=1+1", "{=A1}", "007", "https://example.org", 10**17 + 1, 7, None]
+    outputs.write_table(pd.DataFrame({"=id": cells, "mean": -1.5}), Path("out.xlsx"))
+    assert read_workbook("out.xlsx").to_dict("list") == {"=id": [*cells[:4], str(cells[4]), 7, ""], "mean": [-1.5] * 7}
+
+
+def test_both_tables_may_be_sheets_of_one_workbook(houses, expected):
+    with pd.ExcelWriter("houses.xlsx") as book:
+        houses[:200].to_excel(book, sheet_name="sold", index=False)
+        houses[200:].to_excel(book, sheet_name="listed", index=False, startrow=2)
+    sheets = "--train=houses.xlsx --sheet=sold --test=houses.xlsx --test_sheet=listed"
+    run(f"{sheets} --target=price --norecipe --keep=id --output=out.xlsx")
+    written = read_workbook("out.xlsx")
+    assert written["id"].tolist() == houses["id"][200:].tolist()
+    assert_allclose(written["mean"], expected.mean())
+
+
+def test_the_test_table_is_read_as_training_was_and_keeps_every_record(houses):
+    lines = [f"{row.area:.1f};{round(row.price)}.000;{row.town}".replace(".", ",", 1) for row in houses.itertuples()]
+    Path("train.csv").write_text("\n".join(["area;price;town", *lines[:200], "50,5;on request;Bern"]), encoding="utf-8")
+    Path("test.csv").write_text("area;town\nunknown;Bern\n;\n100;Köln\n", encoding="utf-8")
+    run(f"{FIT} --test=test.csv --output=out.csv")
+    means = pd.read_csv("out.csv")["mean"]
+    assert len(means) == 3 and abs(means[2] - 300_000) < 20_000
+
+    Path("test.csv").write_text("price;town\n150.000;Köln\n", encoding="utf-8")
+    run("--train=train.csv --target=area --norecipe --save=fit")
+    run("--load=fit --test=test.csv --output=out.csv")
+    assert abs(pd.read_csv("out.csv")["mean"][0] - 50) < 10
 
 
 def test_the_command_prints_forecasts_from_a_new_process(expected):

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import orbax.checkpoint as ocp
@@ -10,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tfmjax import TFMRegressor
+from tfmjax.checkpoint import SHIPPED
 
 
 def test_a_loaded_fit_is_the_saved_one(plain, tmp_path, monkeypatch):
@@ -75,3 +77,21 @@ def test_an_unreadable_fit_is_refused_with_the_cause(tmp_path, metadata, message
     (tmp_path / "fit.json").write_text(metadata)
     with pytest.raises(ValueError, match=message):
         TFMRegressor.load(tmp_path)
+
+
+def test_a_fit_with_any_file_damaged_is_refused(plain, tmp_path):
+    plain.model.save(tmp_path)
+    for file in filter(Path.is_file, tmp_path.rglob("*")):
+        whole = file.read_bytes()
+        middle = len(whole) // 2
+        file.write_bytes(whole[:middle] + bytes(16) + whole[middle + 16 :])
+        with pytest.raises(ValueError, match="damaged"):
+            TFMRegressor.load(tmp_path)
+        file.write_bytes(whole)
+
+
+def test_a_saved_fit_holds_no_absolute_path(plain, bare, tmp_path):
+    bare(plain.x, plain.y, checkpoint=SHIPPED).save(tmp_path)
+    saved = b"".join(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+    assert bytes(tmp_path.parent) not in saved and bytes(SHIPPED.parent) not in saved
+    assert_array_equal(TFMRegressor.load(tmp_path).predict_quantiles(plain.new_x), plain.q)

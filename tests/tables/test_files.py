@@ -1,12 +1,14 @@
+import datetime
 import gzip
 
 import numpy as np
 import pandas as pd
 import pytest
+import xlsxwriter
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tfmjax.tables import read_table, table_files
+from tfmjax.tables import TableEncoder, read_cells, read_table, table_files
 
 PLAIN = "city,area,price\nZürich,81.5,1250.5\nParis,,23400\nNA,64,-310.25\nKöln,7,2\n"
 SAME_TABLE = {
@@ -24,6 +26,9 @@ SAME_TABLE = {
     "empty rows": PLAIN.replace("\nParis", "\n\n,,\nParis") + "\n\n",
     "units": PLAIN.replace("price\n", "price\n,m²,EUR\n"),
     "totals and a note": PLAIN + "Total,152.5,24342.25\n\nSource: the land registry\n",
+    "totals and averages": PLAIN + "Total,152.5,24342.25\nAverage,50.8,6085.6\nMax,81.5,23400\n",
+    "header again": PLAIN.replace("\nNA", "\n\ufeffcity,area,price\nNA"),
+    "subtotals": PLAIN.replace("\nNA", "\nSubtotal,81.5,24650.5\nNA"),
     "thousands": PLAIN.replace("1250.5", '"$1,250.50"').replace("23400", '"$23,400"').replace("-310.25", "(310.25)"),
     "thousands points": "city;area;price\nZürich;81,5;1.250,5\nParis;n/a;23.400\nNA;64;-310,25\nKöln;7;2\n",
     "spreadsheet error": PLAIN.replace(",,", ",#DIV/0!,"),
@@ -61,8 +66,54 @@ def test_gzip_and_parquet_hold_the_same_table(write, tmp_path):
 
 def test_a_skipped_row_is_announced(write, caplog):
     read_table(write(SAME_TABLE["totals and a note"]))
-    assert "row 6, which holds totals" in caplog.text
-    assert "row 8, which holds a note" in caplog.text
+    assert "skipped 2 of 6 rows: row 6, which holds totals; row 8, which holds a note" in caplog.text
+
+
+@pytest.mark.parametrize("text", ["name,x\nAnn,1\nBob,2\nMax,3\n", "grade,x\nAverage,1\nGood,2\nAverage,3\n"])
+def test_a_last_row_that_only_sounds_like_a_summary_is_kept(write, text):
+    assert read_table(write(text))["x"].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("name,x\nann,unknown\nbob,2\n,\n\nTotal,4\n,\n\n", [np.nan, 2, np.nan, 4, np.nan]),
+        ('x\n1\n\n""\n2\n\n', [1, np.nan, np.nan, 2]),
+        ("Sales\nx\n1,5\n2,25\n", [1.5, 2.25]),
+        ("Made by,Ann\nNAME,X\nann,1\n", [1]),
+    ],
+)
+def test_a_test_table_keeps_every_record(write, text, expected):
+    encoder = TableEncoder().fit(pd.DataFrame({"x": [1, 2]}))
+    cells = read_cells(write(text), names=["x"], every_record=True)
+    np.testing.assert_array_equal(encoder.transform(cells)[:, 0], expected)
+
+
+def test_a_word_among_grouped_numbers_leaves_them_whole(write):
+    table = read_table(write("area;price\n" + "81,5;200.000\n" * 4 + "64;on request\n"))
+    np.testing.assert_array_equal(TableEncoder().fit_transform(table[["price"]])[:, 0], [200_000] * 4 + [np.nan])
+
+
+def test_a_workbook_keeps_its_types_and_gives_the_sheet_that_is_meant(tmp_path):
+    path, day = tmp_path / "a.xlsx", datetime.datetime(2024, 2, 1)
+    with xlsxwriter.Workbook(path, {"default_date_format": "dd/mm/yy"}) as book:
+        book.add_worksheet("Notes").write_column("A1", ["About", "Sales by town"])
+        sheet = book.add_worksheet("Sales")
+        sheet.write("B1", "A title")
+        for row, cells in enumerate([["town", 2024, "day"], ["", 1.234, day], ["", "1.234", day], ["Thun", "0,5"]]):
+            sheet.write_row(row + 2, 1, cells)
+        sheet.merge_range("B4:B5", "Bern")
+    for choice in ({"sheet": "Sales"}, {"names": ["town"]}):
+        cells = read_cells(path, **choice)
+        assert list(cells) == ["town", "2024", "day"]
+        expected = [[0, 1.234, 19754], [0, 1234, 19754], [1, 0.5, np.nan]]
+        np.testing.assert_array_equal(TableEncoder().fit_transform(cells), expected)
+    for sheet, message in ((None, "set sheet to one of 'Notes', 'Sales'"), ("sale", "There are: Notes, Sales")):
+        with pytest.raises(ValueError, match=message):
+            read_cells(path, sheet=sheet)
+    path.write_text(PLAIN)
+    with pytest.raises(ValueError, match="workbook cannot be read"):
+        read_cells(path)
 
 
 def test_a_last_row_of_gaps_is_still_a_row(write):
@@ -77,6 +128,7 @@ def test_a_test_file_with_an_empty_target_keeps_the_column(write):
 
 def test_one_column_is_a_table(write):
     assert read_table(write("x\n1.5\n2\n"))["x"].tolist() == [1.5, 2]
+    assert read_table(write("x\n1,5\n2,25\n"))["x"].tolist() == [1.5, 2.25]
 
 
 def test_another_encoding_is_refused_until_named(write):

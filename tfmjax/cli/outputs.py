@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from tfmjax.atomic import replacing
-from tfmjax.tables.files import is_parquet
+from tfmjax.tables.files import is_parquet, is_workbook
 
 # A spreadsheet runs a cell that starts with one of these, unless it is just a signed number.
 _FORMULA = r"^(?![+-][\d.,]+(?:[eE][+-]?\d+)?$)(?=[=+\-@\t\r])"
@@ -33,12 +33,32 @@ def check_writable(path: Path) -> None:
     """Fails now, rather than after the fit, if `path` cannot be written as a file."""
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is not a plain file. Name a file to write.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=path.parent).close()
+    check_parent(path)
+
+
+def check_parent(path: Path) -> None:
+    """Whatever replaces `path` is first written beside it."""
+    folder = path.resolve().parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise OSError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def check_format(path: Path | None, rows: int) -> None:
+    """Fails now, rather than after the fit, if `write_table` cannot put that many rows in such a file."""
+    if path is not None and is_workbook(path):
+        from tfmjax.tables.workbooks import MOST_ROWS
+
+        if path.suffix.lower() != ".xlsx":
+            raise ValueError(f"{path} names a kind of workbook that tfmjax only reads. Name an .xlsx file.")
+        if rows > MOST_ROWS:
+            raise ValueError(f"A workbook holds {MOST_ROWS:,} rows, not {rows:,}. Name a CSV or Parquet file.")
 
 
 def write_table(frame: pd.DataFrame, path: Path | None) -> None:
-    """Parquet, TSV or CSV by the file's name (gzipped if it ends in .gz); CSV on standard output without one."""
+    """Parquet, Excel, TSV or CSV by the file's name (gzipped if it ends in .gz); CSV on standard output without one."""
     if path is None:
         with contextlib.suppress(BrokenPipeError):  # As when piped to `head`.
             sys.stdout.buffer.write(_as_inert_text(frame).to_csv(index=False).encode())
@@ -46,7 +66,12 @@ def write_table(frame: pd.DataFrame, path: Path | None) -> None:
         return
     with replacing(path) as scratch:
         if is_parquet(path):
-            frame.to_parquet(scratch, index=False)
+            mixed = [name for name in frame if pd.api.types.infer_dtype(frame[name]) in ("mixed", "mixed-integer")]
+            frame.astype(dict.fromkeys(mixed, "string")).to_parquet(scratch, index=False)
+        elif is_workbook(path):
+            from tfmjax.tables.workbooks import write_workbook
+
+            write_workbook(frame, scratch)
         else:
             tabs = path.name.lower().removesuffix(".gz").endswith(".tsv")
             _as_inert_text(frame).to_csv(scratch, index=False, sep="\t" if tabs else ",")

@@ -4,12 +4,12 @@
     tfmjax predict --train=a.csv --target=price --save=fit --report=report.html
     tfmjax predict --load=fit --test=b.csv --keep=id --quantiles=0.1,0.9
 
-Tables are CSV, TSV (gzipped too) or Parquet.
+Tables are CSV, TSV (gzipped too), Parquet or workbooks.
 """
 
 import dataclasses
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -22,7 +22,7 @@ from tfmjax.cli import flags, outputs
 from tfmjax.fit import Fit, TableSettings, Trial, fit_table, load_fit, save_fit
 from tfmjax.fit.storage import check_destination
 from tfmjax.recipe import RecipeSettings
-from tfmjax.tables import read_table, require_columns
+from tfmjax.tables import read_cells, require_columns
 from tfmjax.tables.columns import read_numbers
 
 
@@ -34,7 +34,7 @@ class Job:
         train: The table to learn from.
         target: The column to forecast. Training rows without one are skipped.
         test: The rows to forecast.
-        output: The file for the forecasts (.csv, .tsv, .gz or .parquet). By default, standard output.
+        output: The file for the forecasts (.csv, .tsv, .gz, .parquet or .xlsx). By default, standard output.
         quantiles: The levels to write, in this order.
         keep: Identifier columns. They are copied to the output, and are not used as features.
         categorical: Columns whose numbers are labels, such as postcodes.
@@ -44,6 +44,8 @@ class Job:
         load: A saved fit, in place of --train.
         report: An HTML page to write, with held-out intervals, calibration and the columns that mattered.
         encoding: The text encoding of the tables.
+        sheet: The sheet to read, if a workbook has several that could be meant.
+        test_sheet: The test table's sheet, if it is another than --sheet.
         decimal: The decimal mark, if the numbers themselves do not show it.
     """
 
@@ -60,6 +62,8 @@ class Job:
     load: Path | None = None
     report: Path | None = None
     encoding: str = "utf-8"
+    sheet: str | None = None
+    test_sheet: str | None = None
     decimal: Literal[".", ","] | None = None
 
     def __post_init__(self) -> None:
@@ -80,15 +84,21 @@ class Job:
     def forecast_columns(self) -> list[str]:
         return ["mean", *(f"q{level}" for level in self.quantiles)]
 
-    def read(self, path: Path, verbatim: Collection[str]) -> pd.DataFrame:
-        return read_table(path, encoding=self.encoding, decimal=self.decimal, verbatim={*verbatim, *self.keep})
+    def read(self, path: Path, names: list[str], sheet: str | None, *, every_record: bool = False) -> pd.DataFrame:
+        """A table that must hold the columns `names`, and may hold those of --keep and --target."""
+        wanted = [*names, *self.keep, *filter(None, [self.target])]
+        table = read_cells(
+            path, encoding=self.encoding, decimal=self.decimal, sheet=sheet, names=wanted, every_record=every_record
+        )
+        require_columns(table, names, str(path))
+        return table
 
 
 def main(argv: Sequence[str]) -> None:
     with flags.exit_on(ValueError, OSError, ModuleNotFoundError):
         job, settings, recipe = _read_flags(argv)
         _check_paths(job, settings)
-        fit, test = _load(job, job.load) if job.load else _fit(job, settings, recipe)
+        fit, test = _load(job, job.load, settings.dayfirst) if job.load else _fit(job, settings, recipe)
         if job.save is not None:
             save_fit(job.save, fit)
         if test is not None:
@@ -96,7 +106,7 @@ def main(argv: Sequence[str]) -> None:
                 fit.encode(test), lambda rows: np.column_stack([rows.mean(), rows.ppf(job.quantiles)])
             )
             forecasts = pd.DataFrame(numbers, columns=job.forecast_columns)
-            outputs.write_table(pd.concat([test[list(job.keep)], forecasts], axis=1), job.output)
+            outputs.write_table(pd.concat([test[list(job.keep)].reset_index(drop=True), forecasts], axis=1), job.output)
         if job.report is not None:
             from tfmjax.report import render_report  # Matplotlib is slow to import.
 
@@ -107,13 +117,14 @@ def main(argv: Sequence[str]) -> None:
 
 def _read_flags(argv: Sequence[str]) -> tuple[Job, TableSettings, RecipeSettings]:
     values = FlagValues()
-    for settings in (Job, TableSettings, RecipeSettings):
-        flags.define(values, settings)
+    flags.define(values, Job)
+    flags.define(values, TableSettings, skip=["decimal"])
+    flags.define(values, RecipeSettings)
     if positional := flags.parse(values, argv, usage=__doc__):
         raise ValueError(f"predict takes flags only, such as --train={positional[0]}.")
     fitting = [field.name for field in dataclasses.fields(TableSettings) + dataclasses.fields(RecipeSettings)]
     for name in ("groups", "time", "categorical", *fitting):
-        if values.load is not None and values[name].present and name != "progress":
+        if values.load is not None and values[name].present and name not in ("progress", "decimal", "dayfirst"):
             raise ValueError(f"--{name} shapes a fit, so it cannot change one read with --load.")
     return flags.read(values, Job), flags.read(values, TableSettings), flags.read(values, RecipeSettings)
 
@@ -128,13 +139,13 @@ def _check_paths(job: Job, settings: TableSettings) -> None:
         outputs.check_writable(path)
     if job.save is not None:
         check_destination(job.save)
+        outputs.check_parent(job.save)
 
 
 def _fit(job: Job, settings: TableSettings, recipe: RecipeSettings) -> tuple[Fit, pd.DataFrame | None]:
     assert job.train is not None and job.target is not None
     labels = [*job.categorical, *filter(None, [job.groups])]
-    train = job.read(job.train, labels)
-    require_columns(train, [job.target, *labels, *filter(None, [job.time])], str(job.train))
+    train = job.read(job.train, [job.target, *labels, *filter(None, [job.time])], job.sheet)
     if job.target in (*labels, job.time):
         raise ValueError(f"{job.target!r} is the target, so it cannot be --groups, --time or --categorical.")
     identifiers = set(job.keep) - {job.groups, job.time}
@@ -142,7 +153,7 @@ def _fit(job: Job, settings: TableSettings, recipe: RecipeSettings) -> tuple[Fit
     if features.shape[1] == 0:
         raise ValueError(f"{job.train} has no column to forecast {job.target!r} from.")
     # Read before the fit, so that a mistake in it costs no time.
-    test = _read_test(job, list(features), features.select_dtypes(exclude="number").columns)
+    test = _read_test(job, list(features))
 
     y, _ = read_numbers(train[job.target])
     known = np.isfinite(y)
@@ -158,19 +169,20 @@ def _fit(job: Job, settings: TableSettings, recipe: RecipeSettings) -> tuple[Fit
     return fit, test
 
 
-def _load(job: Job, folder: Path) -> tuple[Fit, pd.DataFrame | None]:
+def _load(job: Job, folder: Path, dayfirst: bool | None) -> tuple[Fit, pd.DataFrame | None]:
     fit = load_fit(folder)
     if not fit.named_columns:
         raise ValueError(f"The fit in {folder} was made on an array, so it has no column names to match.")
-    labels = [name for name, kinds in fit.encoder.kinds_.items() if kinds != ["numbers"]]
-    return fit, _read_test(job, fit.encoder.names_, labels)
+    if dayfirst is not None:
+        fit.encoder.settle_dayfirst(dayfirst)
+    return fit, _read_test(job, fit.encoder.names_)
 
 
-def _read_test(job: Job, features: list[str], labels: Collection[str]) -> pd.DataFrame | None:
+def _read_test(job: Job, features: list[str]) -> pd.DataFrame | None:
     if job.test is None:
         return None
-    test = job.read(job.test, labels)
-    require_columns(test, [*features, *job.keep], str(job.test))
+    test = job.read(job.test, [*features, *job.keep], job.test_sheet or job.sheet, every_record=True)
+    outputs.check_format(job.output, len(test))
     return test
 
 
@@ -178,7 +190,7 @@ def _test_outcomes(job: Job, fit: Fit, test: pd.DataFrame | None) -> Trial | Non
     """The test rows that have a target, if any do."""
     if test is None or job.target not in test:
         return None
-    y, _ = read_numbers(test[job.target])
+    y, _ = read_numbers(test[job.target], fit.encoder.decimal_)
     known = np.isfinite(y)
     return Trial(fit, fit.encode(test[known]), y[known]) if known.any() else None
 

@@ -60,14 +60,7 @@ class Fit:
 
     def encode(self, table: Any) -> np.ndarray:
         """Columns are matched by name where both tables have names, and otherwise by position."""
-        frame, names = frames.as_frame(table), self.encoder.names_
-        if not (self.named_columns and frames.has_column_names(table)):
-            if frame.shape[1] != len(names):
-                raise ValueError(
-                    f"X has {frame.shape[1]} features, but TFMRegressor is expecting {len(names)} features as input."
-                )
-            frame = frame.set_axis(names, axis=1)
-        return self.encoder.transform(frame)
+        return self.encoder.transform(frames.as_later_frame(table, self.encoder.names_, self.named_columns))
 
     def summarise(self, x: np.ndarray, summary: Callable[[QuantileDistribution], np.ndarray]) -> np.ndarray:
         """`summary` of each encoded row's forecast. A category that the fit never saw has the code -1."""

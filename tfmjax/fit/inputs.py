@@ -41,7 +41,8 @@ def fit_table(
         frame, per_row = frame[counted], {name: values[counted] for name, values in per_row.items()}
 
     def encoded(text_model: str | None) -> dict[str, Any]:
-        encoder = TableEncoder(dayfirst=settings.dayfirst, text_model=text_model).fit(frame)
+        encoder = TableEncoder(dayfirst=settings.dayfirst, decimal=settings.decimal, text_model=text_model)
+        encoder.fit(frame, per_row["y"])
         rows = TrainingRows(encoder.transform(frame), encoder.categorical_, **per_row)
         given = {"settings": settings, "recipe": recipe, "named_columns": frames.has_column_names(table)}
         return given | {"model": _model(settings.checkpoint), "encoder": encoder, "rows": rows}

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from pathlib import Path
+from typing import Literal
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,6 +16,7 @@ class TableSettings:
         text_model: A sentence encoder in ONNX form, as a Hugging Face name or a folder. It embeds text and
             many-valued categories, and is kept only if that lowers CRPS on held-out rows.
         dayfirst: Whether 01/02/2024 is in February. Needed only where no date in a column shows it.
+        decimal: The decimal mark in a number such as 1,234. Needed only where no other number shows it.
         progress: Show a progress bar on long fits.
     """
 
@@ -22,6 +24,7 @@ class TableSettings:
     bounds: tuple[float | None, ...] | None = None
     text_model: str | None = None
     dayfirst: bool | None = None
+    decimal: Literal[".", ","] | None = None
     progress: bool = True
 
     @property

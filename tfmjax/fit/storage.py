@@ -3,14 +3,15 @@
 import dataclasses
 import json
 import os
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from tfmjax.atomic import replacing
-from tfmjax.checkpoint import Location, absolute, build_model, params_of, read_arrays
+from tfmjax.atomic import digest, replacing
+from tfmjax.checkpoint import Location, absolute, build_model, params_of, read_arrays, remove_paths
 from tfmjax.fit.fitted import Fit
 from tfmjax.fit.settings import TableSettings
 from tfmjax.inference import TrainingRows
@@ -20,17 +21,21 @@ from tfmjax.recipe.corrections import Corrections
 from tfmjax.recipe.recentre import Recentring
 from tfmjax.tables import TableEncoder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _METADATA = "fit.json"
 _ARRAYS = "arrays"
+_CHECKSUMS = "checksums.json"
+_TEXT_MODEL = "text_model"
 _LABELS = ("groups", "time")
 
 
 def check_destination(path: Location) -> None:
     """A fit may go to a new or empty folder, or replace another fit. Nothing else is ever overwritten."""
     folder = absolute(path)
-    if folder.is_dir() and {entry.name for entry in folder.iterdir()} in (set(), {_METADATA, _ARRAYS}):
-        return
+    if folder.is_dir():
+        held = {entry.name for entry in folder.iterdir()}
+        if not held or held - {_CHECKSUMS, _TEXT_MODEL} == {_METADATA, _ARRAYS}:
+            return
     if folder.exists():
         raise FileExistsError(f"{folder} exists and is not just a saved fit. Choose another folder.")
 
@@ -43,18 +48,22 @@ def save_fit(path: Location, fit: Fit) -> None:
     }
     metadata = {
         "format_version": FORMAT_VERSION,
-        "settings": dataclasses.asdict(fit.settings) | {"bounds": _finite_or_none(fit.settings)},
+        "settings": dataclasses.asdict(fit.settings)
+        | {"bounds": _finite_or_none(fit.settings)}
+        | _last_parts(fit.settings),
         "recipe": dataclasses.asdict(fit.recipe),
         "named_columns": fit.named_columns,
         "text_report": fit.text_report,
     }
-    arrays["encoder"], metadata["encoder"] = fit.encoder.to_tree()
     arrays["forecaster"], metadata["forecaster"] = _model_to_tree(fit)
     with replacing(absolute(path)) as new:
         new.mkdir()
+        arrays["encoder"], metadata["encoder"] = fit.encoder.to_tree(new / _TEXT_MODEL)
         (new / _METADATA).write_text(json.dumps(metadata, default=_plain), encoding="utf-8")
         with ocp.PyTreeCheckpointer() as checkpointer:
             checkpointer.save(new / _ARRAYS, {name: tree for name, tree in arrays.items() if tree})
+        remove_paths(new)
+        (new / _CHECKSUMS).write_text(json.dumps(_checksums(new), indent=0), encoding="utf-8")
 
 
 def load_fit(path: Location) -> Fit:
@@ -63,19 +72,42 @@ def load_fit(path: Location) -> Fit:
         raise FileNotFoundError(f"{folder} is not a saved fit: it has no {_METADATA}.")
     try:
         metadata = json.loads((folder / _METADATA).read_text(encoding="utf-8"))
-        if (version := metadata["format_version"]) != FORMAT_VERSION:
-            raise ValueError(f"{folder} has format version {version}; this version of tfmjax reads {FORMAT_VERSION}.")
+        if (version := metadata["format_version"]) not in range(1, FORMAT_VERSION + 1):
+            raise ValueError(
+                f"{folder} has format version {version}; this version of tfmjax reads 1 to {FORMAT_VERSION}."
+            )
+        # Version 1 has no checksums. Its encoder is migrated by `from_tree`, and the rest is unchanged.
+        if version > 1 or (folder / _CHECKSUMS).exists():
+            _check_whole(folder)
         arrays = read_arrays(folder / _ARRAYS)
         fields = _model_from_tree(arrays["forecaster"], metadata["forecaster"], arrays.get("labels", {})) | {
             "settings": TableSettings(**_with_tuples(metadata["settings"])),
             "recipe": RecipeSettings(**_with_tuples(metadata["recipe"])),
-            "encoder": TableEncoder.from_tree(arrays.get("encoder", {}), metadata["encoder"]),
+            "encoder": TableEncoder.from_tree(arrays.get("encoder", {}), metadata["encoder"], folder / _TEXT_MODEL),
             "named_columns": metadata["named_columns"],
             "text_report": metadata["text_report"],
         }
-    except (json.JSONDecodeError, KeyError, TypeError) as error:
+    except (json.JSONDecodeError, UnicodeError, FileNotFoundError, KeyError, TypeError) as error:
         raise ValueError(f"The fit in {folder} is damaged: {error!r}") from error
     return Fit.condition(fields)
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    return {file.relative_to(folder).as_posix(): digest([file]) for file in sorted(folder.rglob("*")) if file.is_file()}
+
+
+def _check_whole(folder: Path) -> None:
+    """Files that a file manager or a backup has added since do no harm."""
+    found = _checksums(folder)
+    for name, saved in dict(json.loads((folder / _CHECKSUMS).read_text(encoding="utf-8"))).items():
+        if found.get(name) != saved:
+            raise ValueError(f"The fit in {folder} is damaged: {name} is missing, or has changed since it was saved.")
+
+
+def _last_parts(settings: TableSettings) -> dict[str, str]:
+    """An absolute path would tell of its owner's machine, and the fit holds its own copy of what it needs there."""
+    paths = {"checkpoint": settings.checkpoint, "text_model": settings.text_model}
+    return {name: Path(path).name for name, path in paths.items() if path is not None and Path(path).is_absolute()}
 
 
 def _model_to_tree(fit: Fit) -> tuple[dict[str, Any], dict[str, Any]]:

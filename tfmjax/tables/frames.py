@@ -7,14 +7,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfmjax.tables.cells import as_text, find_date_format
-from tfmjax.tables.columns import read_days, read_numbers
+from tfmjax.tables.cells import FILE_ROW, first_cell, with_plain_type
+from tfmjax.tables.columns import Dates, read_numbers
+from tfmjax.tables.dates import DAY, parse_dates
+
+
+def column_names(table: Any) -> list[str]:
+    """As strings, with the levels of a MultiIndex joined by slashes. An array has none."""
+    names = getattr(table, "column_names", getattr(table, "columns", ()))
+    return ["/".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in names]
 
 
 def has_column_names(table: Any) -> bool:
-    """Whether columns can be matched by name. Numbered columns, as in an array, are matched by position."""
-    names = getattr(table, "column_names", getattr(table, "columns", ()))
-    return any(isinstance(name, str) for name in names)
+    """Whether columns can be matched by name. The 0, 1, 2, ... that pandas gives an array's columns are no names."""
+    names = list(getattr(table, "column_names", getattr(table, "columns", ())))
+    return not all(isinstance(name, int | np.integer) and name == position for position, name in enumerate(names))
+
+
+def as_later_frame(table: Any, names: list[str], named: bool) -> pd.DataFrame:
+    """A table to forecast, under the training table's `names`: by name if both have names, otherwise by position."""
+    frame = as_frame(table)
+    if (named and has_column_names(table)) or set(column_names(table)) == set(names):
+        return frame
+    if frame.shape[1] != len(names):
+        raise ValueError(
+            f"X has {frame.shape[1]} features, but TFMRegressor is expecting {len(names)} features as input."
+        )
+    return frame.set_axis(names, axis=1)
 
 
 def as_frame(table: Any) -> pd.DataFrame:
@@ -29,7 +48,9 @@ def as_frame(table: Any) -> pd.DataFrame:
         # NumPy would turn a list that mixes numbers and strings into strings throughout.
         cells = np.array(table, object) if isinstance(table, list | tuple) else table
         table = pd.DataFrame(check_array(cells, dtype=None, ensure_all_finite=False, input_name="X")).infer_objects()
-    frame = table.rename(columns=str).reset_index(drop=True)
+    frame = table.set_axis(column_names(table), axis=1)
+    if frame.index.name != FILE_ROW:
+        frame = frame.reset_index(drop=True)
     if frame.columns.has_duplicates:
         raise ValueError(f"Two columns are named {frame.columns[frame.columns.duplicated()][0]!r}. Rename one.")
     return frame
@@ -51,19 +72,21 @@ def _per_row(values: Any, rows: int, name: str) -> pd.Series:
     """One value for each row, by position: a pandas index plays no part."""
     if hasattr(values, "to_pandas"):
         values = values.to_pandas()
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.tolist()
     if not isinstance(values, pd.Series):
         values = np.asarray(values, object if isinstance(values, list | tuple) else None)
     if values.shape != (rows,):
         raise ValueError(f"{name} must hold one value for each of the {rows} rows, but has shape {values.shape}.")
-    return pd.Series(values, name=name).reset_index(drop=True).infer_objects()
+    column = values.rename(name) if isinstance(values, pd.Series) else pd.Series(values, name=name)
+    return column.infer_objects()
 
 
 def _refuse(column: pd.Series, bad: np.ndarray, expected: str) -> None:
     if bad.any():
-        first = int(np.argmax(bad))
         raise ValueError(
             f"{column.name} must hold {expected}, but {bad.sum()} of its {len(bad)} values do not qualify. "
-            f"The first is {column.iloc[first : first + 1].tolist()[0]!r}, at position {first}."
+            f"The first is {first_cell(column, bad)}."
         )
 
 
@@ -96,8 +119,11 @@ def as_groups(groups: Any, rows: int) -> np.ndarray:
 def as_times(time: Any, rows: int, dayfirst: bool | None = None) -> np.ndarray:
     """Numbers or dates, as numbers in the same order."""
     column = _per_row(time, rows, "time")
-    values, words = read_numbers(column)
-    if words.any():
-        values, _ = read_days(column, find_date_format(as_text(column), dayfirst=dayfirst, share=0.5) or "ISO8601")
+    column = with_plain_type(column.astype(object) if isinstance(column.dtype, pd.CategoricalDtype) else column)
+    if (dates := Dates.fit(column, dayfirst)) is None:
+        values, _ = read_numbers(column)
+    else:
+        cells, _ = parse_dates(column, dates.date_format)
+        values = (cells["seconds"] - cells["offset"].fillna(0)).to_numpy() / DAY
     _refuse(column, ~np.isfinite(values), "a number or a date in every row")
     return values.copy()
