@@ -13,6 +13,7 @@ from scipy import stats
 from tfmjax.benchmark.board import load_board
 from tfmjax.benchmark.contenders import contender
 from tfmjax.benchmark.evaluate import Shard
+from tfmjax.benchmark.perturbations import PERTURBATIONS
 from tfmjax.benchmark.protocol import Protocol
 from tfmjax.benchmark.report import as_html, as_markdown
 from tfmjax.benchmark.results import Workdir, succeeded
@@ -125,6 +126,15 @@ def test_the_committed_results_are_sound_and_carry_todays_seals():
     for model, rows in results.groupby("model"):
         specification = f"{model}:categories=false" if model in ("conformal", "catboost") else model
         assert set(rows["seal"]) == {seal_of(contender(specification).terms(Protocol()))}
+
+
+@pytest.mark.parametrize("perturbation", [None, *PERTURBATIONS])
+def test_the_committed_ladders_are_complete_and_of_todays_rivals(perturbation):
+    workdir = Workdir(RESULTS / (f"perturbed/{perturbation}" if perturbation else "ladder"))
+    board = load_board([workdir], only_tables=["ladder"], only_folds=[0])
+    for name in ("conformal_categories", "forest" if perturbation else "tuned"):
+        rival = contender(name.removesuffix("_categories"))
+        assert board.models[name] == rival.terms(Protocol(perturbation=perturbation))
 
 
 def test_catboost_with_categories_is_not_merged_with_catboost_on_label_codes(run, tmp_path):
