@@ -65,6 +65,8 @@ def test_dates_in_any_convention_and_order_give_the_same_values(stamps, date_for
         ("QS", "%YQ%q"),
         ("QS", "Q%q %Y"),
         ("7h", "%Y%m%dT%H%M%S"),
+        ("7h", "%Y-%m-%dT%HZ"),
+        ("7h", "%d.%m.%Y %H.%M"),
         ("7h", "%a %b %d %H:%M:%S CET %Y"),
         ("7h", "%d/%m/%Y %H:%M America/New_York"),
         ("7h", "%Y-%m-%d %H:%M EST"),
@@ -73,6 +75,16 @@ def test_dates_in_any_convention_and_order_give_the_same_values(stamps, date_for
 def test_months_quarters_and_named_zones_are_dates(step, form):
     typed = pd.Series(pd.date_range("2021-01-01", periods=60, freq=step))
     np.testing.assert_array_equal(encode(typed.dt.to_period("s").dt.strftime(form)), encode(typed))
+
+
+@pytest.mark.parametrize("cell", ["28. März 2024", "28 mars 2024", "28 de marzo de 2024", "28-mrt-24", "28 марта 2024"])
+def test_months_may_be_named_in_other_languages(cell):
+    assert encode([cell]).tolist() == encode(["2024-03-28"]).tolist()
+
+
+@pytest.mark.parametrize("cells", [["9:00-12:00", "8:00-13:00"], ["12-3456", "11-9876"], ["Maya 2020", "Mark 2021"]])
+def test_labels_that_resemble_dates_stay_categories(cells):
+    assert fit(cells).kinds_ == {"a": ["categories"]}
 
 
 def test_periods_and_arrow_types_are_time():

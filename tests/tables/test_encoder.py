@@ -113,6 +113,10 @@ def test_censored_numbers_are_numbers_with_a_flag():
     np.testing.assert_array_equal(features[:, 1], [-1, 0, -1, 0, 1, np.nan, 0, 1])
 
 
+def test_a_dash_after_the_decimal_mark_is_no_minus():
+    assert encode(["12,-", "13,50", "14-"]).ravel().tolist() == [12, 13.5, -14]
+
+
 def test_one_unit_is_dropped_and_several_form_a_category():
     assert encode(["80 m²", "61,5m²", "1.200 m²"]).tolist() == [[80], [61.5], [1200]]
     weights = ["12.5 kg", "3 kg", "500 g", "250 g", "7 kg"]

@@ -69,7 +69,14 @@ def test_a_skipped_row_is_announced(write, caplog):
     assert "skipped 2 of 6 rows: row 6, which holds totals; row 8, which holds a note" in caplog.text
 
 
-@pytest.mark.parametrize("text", ["name,x\nAnn,1\nBob,2\nMax,3\n", "grade,x\nAverage,1\nGood,2\nAverage,3\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,x\nAnn,1\nBob,2\nMax,3\n",
+        "film,x\nUp,1\nJaws,2\nTotal Recall,3\n",
+        "grade,x\nAverage,1\nGood,2\nAverage,3\n",
+    ],
+)
 def test_a_last_row_that_only_sounds_like_a_summary_is_kept(write, text):
     assert read_table(write(text))["x"].tolist() == [1, 2, 3]
 
@@ -87,6 +94,12 @@ def test_a_test_table_keeps_every_record(write, text, expected):
     encoder = TableEncoder().fit(pd.DataFrame({"x": [1, 2]}))
     cells = read_cells(write(text), names=["x"], every_record=True)
     np.testing.assert_array_equal(encoder.transform(cells)[:, 0], expected)
+
+
+@pytest.mark.parametrize("footer", [",21", "Yhteensä,21", "Average price,3.5"])
+def test_totals_are_known_by_their_sum_or_by_a_label_among_numbers(write, footer):
+    table = read_table(write("x,y\n" + "".join(f"0,{n}\n" for n in range(1, 7)) + footer))
+    assert table["y"].tolist() == [1, 2, 3, 4, 5, 6]
 
 
 def test_a_word_among_grouped_numbers_leaves_them_whole(write):

@@ -11,15 +11,14 @@ from typing import ClassVar, Protocol
 import numpy as np
 import pandas as pd
 
-from tfmjax.tables.cells import as_text, distinct, first_cell, folded, is_mostly, matches, replace, with_plain_type
+from tfmjax.tables.categories import Categories
+from tfmjax.tables.cells import as_text, first_cell, is_mostly, matches, with_plain_type
 from tfmjax.tables.dates import DAY, SHAPE, DateFormat, local_seconds, parse_dates, refuse_doubts
 from tfmjax.tables.numerals import CURRENCY, NO_NUMBER, Numerals, choose_mark, parse_numbers
 
 _LOG = logging.getLogger(__name__)
 _YEAR = 365.2425
 _MOST_UNITS = 10
-# How sure the target must make us that "a" and "A" are different levels.
-_CASE_P_VALUE = 0.001
 
 
 class Encoding(Protocol):
@@ -34,63 +33,6 @@ class Encoding(Protocol):
     def __call__(self, column: pd.Series) -> np.ndarray: ...
 
 
-def read_levels(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
-    """`distinct` for level names. A gap turns a column of integers into floats, so 3.0 must be the level 3."""
-    codes, cells = distinct(as_text(column))
-    if not (plain := ~matches(cells, r"[^\x00-\x7f]")).all():
-        cells = cells.where(plain, cells[~plain].str.normalize("NFC"))
-    return codes, replace(cells, r"^(-?\d+)\.0$", r"\1")
-
-
-@dataclasses.dataclass
-class Categories:
-    """Codes from 0, with NaN for a gap and -1 for a level that training did not hold.
-
-    Letter case counts only if two of the levels differ in nothing else.
-    """
-
-    kind: ClassVar[str] = "categories"
-    name: str
-    levels: list[str]
-
-    @classmethod
-    def fit(cls, column: pd.Series, y: np.ndarray | None = None) -> "Categories":
-        codes, cells = read_levels(column)
-        levels = cells.dropna().drop_duplicates()
-        keys = folded(levels)
-        if not keys.is_unique and not _case_matters(cells.take(codes).reset_index(drop=True), y):
-            levels = keys.drop_duplicates()
-        return cls(str(column.name), sorted(levels.tolist()))
-
-    @property
-    def categorical(self) -> list[bool]:
-        return [True]
-
-    def __call__(self, column: pd.Series) -> np.ndarray:
-        codes, cells = read_levels(column)
-        levels = pd.Series(self.levels, dtype=cells.dtype)
-        if (keys := folded(levels)).is_unique:
-            levels, cells = keys, folded(cells)
-        return np.where(cells.isna(), np.nan, pd.Index(levels).get_indexer(cells))[codes, None]
-
-
-def _case_matters(cells: pd.Series, y: np.ndarray | None) -> bool:
-    """Whether spellings that differ only in case are codes: by their look, or by an F-test on the target's ranks."""
-    from scipy import stats
-
-    spellings = cells.dropna().drop_duplicates()
-    if not folded(spellings[matches(spellings, r"^\S*\p{Ll}\S*\p{Lu}\S*$")]).is_unique:
-        return True
-    if y is None:
-        return False
-    keys = folded(cells)
-    shared = keys.isin(folded(spellings)[folded(spellings).duplicated()]).to_numpy(bool)
-    ranks, groupings = pd.Series(y).rank()[shared], (keys[shared], cells[shared])
-    merged, apart = (np.square(ranks - ranks.groupby(groups).transform("mean")).sum() for groups in groupings)
-    extra, left = groupings[1].nunique() - groupings[0].nunique(), len(ranks) - groupings[1].nunique()
-    return left > 0 and (merged - apart) * left > stats.f.isf(_CASE_P_VALUE, extra, left) * extra * apart
-
-
 def _refuse_unread(column: pd.Series, unread: np.ndarray, held: str, *, had_words: bool) -> None:
     """A new word may join those of training. A cell with a digit is a value, and must not pass for a word."""
     if not unread.any():
@@ -99,7 +41,11 @@ def _refuse_unread(column: pd.Series, unread: np.ndarray, held: str, *, had_word
     if refused.any():
         raise ValueError(f"Column {column.name!r} held {held} in training, but has {first_cell(column, refused)}.")
     _LOG.warning(
-        "Column %r has %d words among its %s, first %s.", column.name, unread.sum(), held, first_cell(column, unread)
+        "Column %r has words among its %s: %d in all, first %s.",
+        column.name,
+        held,
+        unread.sum(),
+        first_cell(column, unread),
     )
 
 
@@ -241,7 +187,10 @@ class Dates:
         if unread.any() and (broken := unread & valued).any():
             if matches(text[broken], r"^\d\d?\.\d\d?\.\d\d?$").all() and not matches(text, r"^0\d\.").any():
                 return None  # Version numbers, some of which happen to be dates.
-            raise ValueError(f"Column {column.name!r} holds dates or times, but {first_cell(column, broken)} is none.")
+            raise ValueError(
+                f"Column {column.name!r} holds dates or times, but {first_cell(column, broken)} is none. Mend it, or "
+                "make the column categorical if it holds labels."
+            )
         refuse_doubts(column, cells)
         days = cells["seconds"][read].to_numpy() / DAY
         if not dated:

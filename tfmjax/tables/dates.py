@@ -2,6 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
+import itertools
+import re
 import zoneinfo
 
 import numpy as np
@@ -13,20 +16,30 @@ from tfmjax.tables.cells import as_text, cast, distinct, extract, first_cell, ma
 DAY = 86_400
 _HOUR = 3600
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_YEAR = r"(?:1[6-9]|2[01])\d\d"
 # Loose on purpose: it only spares the parser columns of something else.
 SHAPE = (
-    rf"(?i)\d[-/.年] ?\d\d?[-/.月] ?\d|\d:\d\d|\dT\d|{_MONTH}.*\d\d|\d.?{_MONTH}"
-    r"|\d{4}[-/ qmw]+\d|\d[-/ ]\d{4}$|q\d{5}"
+    rf"(?i)\d[-/. 年] ?\d\d?[-/. 月] ?\d|\d:\d\d|\d{{8}}T\d|{_MONTH}.*\d\d|\d.?{_MONTH}|^{_YEAR}[-/ qmw]+\d"
+    rf"|^q?\d\d?[-/ ]?{_YEAR}$|^(?:\d\d?\.?[-/ ])?[\pL ]{{3,}}\.?[-/ ](?:de )?(?:{_YEAR}|\d\d)\b"
 )
 _STAMP = (
-    r"^(?P<date>|.*?(?:[ ,_]|\dT|\d{4}:))(?P<hour>\d{1,3})(?::(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
+    r"^(?P<date>|.*?(?:[ ,_]|\dT|\d{4}:))(?P<hour>\d{1,3})"
+    r"(?::(?P<minute>[0-5]\d(?:\.\d+)?)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
     r" ?(?P<half>(?i:[ap]\.?m\.?))?| ?(?P<bare_half>(?i:[ap]m)))"
-    r" ?(?P<abbreviation>Z|[A-Z]{2,4}T|UTC|[A-Z]T)? ?(?P<offset>[+-]\d\d?(?::?\d\d)?)?"
-    r" ?\[?(?P<zone>[A-Z]\w+/[\w/+-]+)?\]?(?: [A-Z]{3,4}| \(.*\))?(?P<year> \d{4})?$"
+    r" ?(?P<abbreviation>Z|UTC|[A-Z]{1,4}T)? ?(?P<offset>[+-]\d\d?(?::?\d\d)?)?"
+    r" ?\[?(?P<zone>[A-Z]\w+/[\w/+-]+)?\]?(?: ?(?:[A-Z]{3,4}|\(.*\)|[A-Za-z ]+ Time|Uhr|h))?(?P<year> \d{4})?$"
 )
-_TRIPLE = r"^(?:[A-Za-z]+,? )?(?P<first>\d\d?)(?P<separator>[-/.]) ?(?P<second>\d\d?)[-/.] ?(?P<third>\d\d|\d{4})$"
+# Clocks without colons, as in 20240328T183000, 2024-03-28T18Z and 28.03.2024 18.30.
+_BARE_CLOCKS = (
+    (r"^(\d{8})[T ](\d\d)(\d\d)(\d\d)", r"\1 \2:\3:\4"),
+    (r"(\dT\d\d)($|[Z+-])", r"\1:00\2"),
+    (r"^(\S{8,10} \d\d?)\.(\d\d)\.(\d\d)$", r"\1:\2:\3"),
+    (r"^(\S{8,10} \d\d?)[.h](\d\d)$", r"\1:\2"),
+)
+_LANGUAGES = ("cs", "da", "de", "de_AT", "es", "fr", "it", "nb", "nl", "pl", "pt", "ru", "sv", "tr", "en")
+_TRIPLE = r"^(?:[A-Za-z]+,? )?(?P<first>\d\d?)(?P<separator>[-/. ]) ?(?P<second>\d\d?)[-/. ] ?(?P<third>\d\d|\d{4})$"
 # Tried once separators are spaces. None of them leaves a doubt about which number is the day.
-_FORMATS = ("%Y %m %d", "%Y %m", "%m %Y", "%G w%V %u", "%d %b %y", "%b %d %y", "%b %y", "%d %B %y", "%B %d %y", "%B %y")
+_FORMATS = ("%Y %m %d", "%Y %m", "%m %Y", "%G w%V %u", "%d %b %y", "%b %d %y", "%b %y")
 _ABBREVIATIONS = {"Z": 0, "UTC": 0, "GMT": 0, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 _ABBREVIATIONS |= {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 
@@ -116,7 +129,8 @@ def _floats(text: pd.Series) -> np.ndarray:
 
 
 def _parse_written(text: pd.Series, found: DateFormat) -> pd.DataFrame:
-    text = replace(text, r"^(\d{8})[T ](\d\d)(\d\d)(\d\d)", r"\1 \2:\3:\4")
+    for pattern, replacement in _BARE_CLOCKS:
+        text = replace(text, pattern, replacement)
     parts = extract(text, _STAMP)
     timed, half = matches(parts["hour"], "."), parts["half"] + parts["bare_half"]
     hour = _floats(parts["hour"])
@@ -126,7 +140,8 @@ def _parse_written(text: pd.Series, found: DateFormat) -> pd.DataFrame:
     days, doubtful = _parse_days(dates, found)
     dated = ~matches(dates, r"^$|^\d+ days?$")
     days[~dated] = _floats(replace(dates[~dated], r"\D", ""))
-    seconds = np.where(dated[codes] & (hour > 24), np.nan, days[codes] * DAY + clock)
+    opening_hours = matches(parts["offset"], "^-") & ~matches(parts["second"], ".")  # such as 9:00-17:00
+    seconds = np.where(np.where(dated[codes], hour > 24, opening_hours), np.nan, days[codes] * DAY + clock)
 
     shift = extract(parts["offset"], r"^(?P<sign>.)(?P<hours>\d\d??):?(?P<minutes>\d\d)?$")
     hours = (_floats(shift["hours"]) + _floats(shift["minutes"]) / 60) * np.where(matches(shift["sign"], "-"), -1, 1)
@@ -151,8 +166,26 @@ def _days(text: pd.Series, date_format: str) -> pd.Series:
     return pd.to_datetime(text, format=date_format, errors="coerce", utc=True).dt.tz_localize(None).dt.as_unit("s")
 
 
+@functools.cache
+def _months() -> dict[str, str]:
+    """Each name of a month as its English abbreviation, and the small words of dates as nothing."""
+    from babel.dates import get_month_names
+
+    english, names = get_month_names("abbreviated", locale="en"), {"de": "", "er": ""}
+    for language, width, context in itertools.product(_LANGUAGES, ("abbreviated", "wide"), ("format", "stand-alone")):
+        for month, name in get_month_names(width, context, language).items():  # type: ignore[arg-type]
+            names[name.lower().rstrip(".")] = english[month]
+    return names | {"mrz": "Mar"}
+
+
+def _in_english(cell: str) -> str:
+    return re.sub(r"[^\W\d_]+", lambda word: _months().get(word[0].lower(), word[0]), cell)
+
+
 def _parse_days(text: pd.Series, found: DateFormat) -> tuple[np.ndarray, np.ndarray]:
     """Days since 1970 of dates without a time, and which of them are doubtful."""
+    if (named := matches(text, r"\pL{3}")).any():
+        text = text.mask(named, text[named].map(_in_english))
     dates, doubtful = pd.Series(pd.NaT, text.index, "datetime64[s]"), pd.Series(False, text.index)
     triples = extract(text, _TRIPLE)
     for separator, group in triples[triples["separator"] != ""].groupby("separator"):
@@ -165,7 +198,6 @@ def _parse_days(text: pd.Series, found: DateFormat) -> tuple[np.ndarray, np.ndar
         (r"^(\d{4})-?(w\d\d)$", r"\1 \2 1"),
         (r"^(\d{4})m(\d\d?)$|^(\d\d?)([a-z]{3})(\d\d)$", r"\1\3 \2\4 \5"),
         (r"[-/.,' 年月日]+", " "),
-        (r"\bsept\b", "sep"),
     ):
         spaced = replace(spaced, pattern, replacement).str.strip()
     for date_format in _FORMATS:

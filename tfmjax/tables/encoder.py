@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from tfmjax.tables.categories import Categories
 from tfmjax.tables.cells import as_text, matches, with_plain_type
-from tfmjax.tables.columns import Categories, Dates, Encoding, Numbers
+from tfmjax.tables.columns import Dates, Encoding, Numbers
 from tfmjax.tables.dates import DateFormat
 from tfmjax.tables.frames import as_frame, require_columns
 from tfmjax.tables.numerals import table_mark, with_marks

@@ -15,10 +15,15 @@ SAMPLE_ROWS = 200
 # The comma comes last so that it loses ties: it also stands inside numbers and names.
 _DELIMITERS = "\t;|,"
 _ONE_COLUMN = "\x1f"
-_TOTAL = r"(?i)^(?:(?:grand |sub-?)?(?:totals?|sum|summe|gesamt|totale|totaal)|[合総总][计計])\s*(?:\(.*\))?:?$"
+_TOTAL = (
+    r"(?i)^(?:(?:grand |sub-?)?(?:totals?|sum|summe|gesamt(?:summe|ergebnis)?|totale|totaal)|[合総总][計计])"
+    r"\s*(?:\(.*\)|g[eé]n[eé]ral)?:?$"
+)
+_SUMMARY_PHRASE = r"(?i)\b(?:totals?|sum|average|mean|median)\b"
 _AVERAGE = r"(?i)^(?:average|avg\.?|mean|median|mittelwert|durchschnitt|moyenne|promedio)\s*:?$"
 _STATISTIC = r"(?i)^(?:min|max|minimum|maximum|count|std|st\.? ?dev\.?|standard deviation)\s*:?$"
 _MOST_FOOTER_ROWS = 12
+_FEWEST_ADDED_ROWS = 5
 
 
 def name_key(name: object) -> str:
@@ -80,20 +85,39 @@ def margin_rows(text: pd.DataFrame, header: pd.Series) -> dict[int, str]:
 
 
 def _footer_rows(text: pd.DataFrame) -> dict[int, str]:
-    footer, sure = {}, False
+    footer, sure, first = {}, False, text.head(1).stack().dropna().droplevel(0)
+    first_words = _are_words(first)
     for position in range(len(text) - 1, max(len(text) - 1 - _MOST_FOOTER_ROWS, 0), -1):
-        row = text.iloc[position].dropna().astype("string[pyarrow]")
+        row, above = text.iloc[position].dropna().astype("string[pyarrow]"), text.iloc[:position]
+        words = _are_words(row)
         # "Average" is also a grade, and "Max" a name. As a label it is the row's one word, and new to its column.
-        alone = _are_words(row).sum() == 1
-        certain = matches(row, _TOTAL) | (alone & matches(row, _AVERAGE))
-        labels = row[certain | (alone & matches(row, _STATISTIC))]
-        if any(not (text[name].iloc[:position] == label).any() for name, label in labels.items()):
-            footer[text.index[position]], sure = "totals", sure or certain.any()
+        # "Total Recall" is a film, unless the rows above hold their words in other columns.
+        alone, unlike = words.sum() == 1, (first.index.isin(row.index[words]) != first_words).any()
+        certain = matches(row, _TOTAL) | alone & (matches(row, _AVERAGE) | unlike & matches(row, _SUMMARY_PHRASE))
+        labels = row[certain | alone & matches(row, _STATISTIC)]
+        sums = (alone or len(row) < text.shape[1]) and _are_sums(row[~words], above)
+        if sums or any(not (above[name] == label).any() for name, label in labels.items()):
+            footer[text.index[position]], sure = "totals", sure or sums or certain.any()
         elif row.index.tolist() == [text.columns[0]] and _is_note(text, position):
             footer[text.index[position]] = "a note"
         else:
             break
     return {row: content for row, content in footer.items() if sure or content != "totals"}
+
+
+def _are_sums(row: pd.Series, above: pd.DataFrame) -> bool:
+    """Whether each cell is the sum of several numbers above it, as in a row of totals with no label that we know."""
+
+    def is_sum(name: str) -> bool:
+        cells = parse_numbers(pd.concat([above[name], row[[name]]]))
+        readings = (np.nan_to_num(cells.values(mark), posinf=0, neginf=0) for mark in ".,")
+        with np.errstate(over="ignore"):
+            return any(
+                np.count_nonzero(values) > _FEWEST_ADDED_ROWS and np.isclose(values[:-1].sum(), values[-1], atol=0)
+                for values in readings
+            )
+
+    return len(row) > 0 and all(map(is_sum, row.index))
 
 
 def _are_words(cells: pd.Series | list[str]) -> np.ndarray:

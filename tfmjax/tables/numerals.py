@@ -16,7 +16,7 @@ _SIGN = r"[-+(\x{2212}\x{2013}]?"
 _PARTS = (
     rf"^(?P<bound>[<>]=?|[≤≥])? ?(?P<outer>{_SIGN}) ?(?P<currency>{CURRENCY})? ?(?P<inner>{_SIGN})"
     r"(?P<digits>[.,]?\d(?:[\d.,' \x{2019}]*\d)?[.,]?(?:[eE][+-]?\d+)?|(?i:inf|infinity))(?P<plus>\+?)"
-    r" ?(?P<unit>[\pL\p{Sc}%‰°][\pL\p{Sc}²³°/. ]*|[a-z/]*(?:m|ft)[23])?(?P<close>[)-]?)$"
+    r" ?(?P<unit>[\pL\p{Sc}%‰°/]*(?:m|ft)[23]|(?:[\pL\p{Sc}%‰°]|/\pL)(?:[\pL\p{Sc}²³°/. ]|/100)*)?(?P<close>[)-]?)$"
 )
 _DOUBTFUL = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _TOO_LONG_FOR_A_UNIT = "^.{16}"
@@ -103,7 +103,10 @@ def _number(mark: str, separator: str) -> str:
 
 
 def _parse_written(text: pd.Series) -> Numerals:
-    parts = extract(replace(replace(text, "(?i)^true$", "1"), "(?i)^false$", "0"), _PARTS)
+    # A price of 12,- has no cents, and is not negative.
+    for pattern, replacement in (("(?i)^true$", "1"), ("(?i)^false$", "0"), (r"(\d)[.,][-\x{2013}]+", r"\1")):
+        text = replace(text, pattern, replacement)
+    parts = extract(text, _PARTS)
     digits, signs = parts["digits"], parts["outer"] + parts["inner"] + parts["close"]
     point, comma = matches(digits, _number(r"\.", ",")), matches(digits, _number(",", r"\."))
     doubtful = matches(digits, _DOUBTFUL)
