@@ -2,6 +2,7 @@ import dataclasses
 import json
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -85,6 +86,17 @@ def test_a_model_is_replaced_only_on_request_and_other_files_never(saved):
     with pytest.raises(FileExistsError, match="no part of a saved model"):
         checkpoint.save_model(saved, random_model(2), overwrite=True)
     assert_same_weights(checkpoint.load_model(saved), random_model(1))
+
+
+def test_a_disk_without_room_is_found_before_anything_is_written(saved):
+    model, limits = random_model(1), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"Cannot write .* MB"):
+            checkpoint.save_model(saved, model, overwrite=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert_same_weights(checkpoint.load_model(saved), random_model(0))
 
 
 def test_a_failed_overwrite_keeps_the_old_model(saved, monkeypatch):

@@ -6,10 +6,12 @@ sharding, so a checkpoint reads the same on any number and kind of devices.
 """
 
 import dataclasses
+import errno
 import hashlib
 import json
 import os
 import re
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ from tfmjax.model import Model, ModelConfig
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent / "weights"
 STEPS_FOLDER = "checkpoints"
+_ROOM_FOR_METADATA = 2**20
 
 Params = dict[str, Any]
 Location = str | os.PathLike[str]
@@ -48,8 +51,21 @@ def save_model(path: Location, model: Model, *, overwrite: bool = False) -> None
         raise FileExistsError(f"{folder} already holds a model; pass overwrite=True to replace it.")
     items = model_items(dataclasses.asdict(model.config), params_of(model))
     with replacing(folder) as new, ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
+        check_room(new.parent, params_of(model))
         checkpointer.save(new, ocp.args.Composite(**items))
         remove_paths(new)
+
+
+def check_room(folder: Path, tree: Any) -> None:
+    """Fails with one OSError if the arrays will not fit. Orbax would print a traceback for each array it gives up."""
+    size = _ROOM_FOR_METADATA + sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(tree))
+    with tempfile.TemporaryFile(dir=folder) as probe:
+        try:
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(probe.fileno(), 0, size)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise OSError(f"Cannot write {size / 1e6:.1f} MB in {folder.parent}: {error.strerror}.") from error
 
 
 def remove_paths(folder: Path) -> None:

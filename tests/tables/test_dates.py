@@ -140,6 +140,8 @@ def test_a_later_cell_that_cannot_be_read_for_sure_is_refused(form, cell):
 def test_an_impossible_date_in_training_is_refused():
     with pytest.raises(ValueError, match="'2024-02-30' at position 800"):
         fit([*DAYS.astype(str), "2024-02-30"])
+    with pytest.raises(ValueError, match="'28/03/2024' at position 1"):
+        fit(["03/29/2024", "28/03/2024", "03/30/2024"])
 
 
 def test_doubtful_dates_are_refused_until_dayfirst_is_set():

@@ -113,6 +113,10 @@ def test_censored_numbers_are_numbers_with_a_flag():
     np.testing.assert_array_equal(features[:, 1], [-1, 0, -1, 0, 1, np.nan, 0, 1])
 
 
+def test_one_frequent_word_leaves_many_values_as_numbers():
+    np.testing.assert_array_equal(encode([*map(str, range(30)), *["BDL"] * 30])[:, 0], [*range(30), *[np.nan] * 30])
+
+
 def test_a_dash_after_the_decimal_mark_is_no_minus():
     assert encode(["12,-", "13,50", "14-"]).ravel().tolist() == [12, 13.5, -14]
 

@@ -11,7 +11,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from tfmjax.atomic import digest, replacing
-from tfmjax.checkpoint import Location, absolute, build_model, params_of, read_arrays, remove_paths
+from tfmjax.checkpoint import Location, absolute, build_model, check_room, params_of, read_arrays, remove_paths
 from tfmjax.fit.fitted import Fit
 from tfmjax.fit.settings import TableSettings
 from tfmjax.inference import TrainingRows
@@ -60,6 +60,7 @@ def save_fit(path: Location, fit: Fit) -> None:
         new.mkdir()
         arrays["encoder"], metadata["encoder"] = fit.encoder.to_tree(new / _TEXT_MODEL)
         (new / _METADATA).write_text(json.dumps(metadata, default=_plain), encoding="utf-8")
+        check_room(new.parent, arrays)
         with ocp.PyTreeCheckpointer() as checkpointer:
             checkpointer.save(new / _ARRAYS, {name: tree for name, tree in arrays.items() if tree})
         remove_paths(new)

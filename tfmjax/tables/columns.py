@@ -19,6 +19,7 @@ from tfmjax.tables.numerals import CURRENCY, NO_NUMBER, Numerals, choose_mark, p
 _LOG = logging.getLogger(__name__)
 _YEAR = 365.2425
 _MOST_UNITS = 10
+_MANY_VALUES = 20
 
 
 class Encoding(Protocol):
@@ -31,6 +32,14 @@ class Encoding(Protocol):
     def categorical(self) -> list[bool]: ...
 
     def __call__(self, column: pd.Series) -> np.ndarray: ...
+
+
+def _is_of_values(column: pd.Series, read: np.ndarray, words: np.ndarray) -> bool:
+    """Whether most cells were read, or the rest only repeat a few words, such as "not detected", among many values."""
+    if is_mostly(read, words):
+        return True
+    first = ~as_text(column).duplicated().to_numpy()
+    return (read & first).sum() > _MANY_VALUES and is_mostly(read & first, words & first)
 
 
 def _refuse_unread(column: pd.Series, unread: np.ndarray, held: str, *, had_words: bool) -> None:
@@ -71,15 +80,15 @@ class Numbers:
     def fit(cls, column: pd.Series) -> "Numbers | None":
         if column.dtype.kind == "M":
             return None
-        if not pd.api.types.is_numeric_dtype(column) and not is_mostly(
-            ~(other := matches(as_text(column), NO_NUMBER)), other
-        ):
-            return None
+        if not pd.api.types.is_numeric_dtype(column):
+            other = matches(as_text(column), NO_NUMBER)
+            if not is_mostly(~other, other):
+                return None
         cells = parse_numbers(column)
         units, valued = _find_units(cells), ~np.isnan(cells.value)
         read = valued & cells.has_unit(["", *units])
         words, bounds = cells.word | (valued & ~read), cells.bound[read] != 0
-        if not is_mostly(read, words) or (bounds.any() and bounds.all()):
+        if not _is_of_values(column, read, words) or (bounds.any() and bounds.all()):
             return None
         levels = Categories.fit(column[words]).levels if words.any() else []
         return cls(str(column.name), choose_mark(column, cells), units, bool(bounds.any()), levels)
@@ -94,6 +103,7 @@ class Numbers:
 
     def read(self, column: pd.Series) -> np.ndarray:
         cells = parse_numbers(column)
+        # Release 0.1.0 read a column with words by this mark, whatever the rest of its file showed.
         settled = self.units is None and self.words
         values = cells.values(self.decimal if settled else choose_mark(column, cells, self.decimal))
         unit, usable = self._read_units(cells)
@@ -182,7 +192,9 @@ class Dates:
         read = cells["seconds"].notna()
         dated = bool(cells["dated"][read].mean() >= 0.5)
         unread = (cells["word"] | (read & (cells["dated"] != dated))).to_numpy()
-        if not is_mostly(read.to_numpy() & ~unread, unread) or not read.any():
+        # A column that mixes 28/03/2024 with 03/29/2024 is dates all the same, and is refused below.
+        whole_years = unread.any() and matches(text, r"^\d\d?[-/.]\d\d?[-/.](?:19|20)\d\d\b")
+        if not (read.any() and _is_of_values(column, read.to_numpy() & ~unread | whole_years, unread & ~whole_years)):
             return None
         if unread.any() and (broken := unread & valued).any():
             if matches(text[broken], r"^\d\d?\.\d\d?\.\d\d?$").all() and not matches(text, r"^0\d\.").any():
