@@ -1,5 +1,6 @@
 import datetime
 import gzip
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -127,6 +128,15 @@ def test_a_workbook_keeps_its_types_and_gives_the_sheet_that_is_meant(tmp_path):
     path.write_text(PLAIN)
     with pytest.raises(ValueError, match="workbook cannot be read"):
         read_cells(path)
+
+
+def test_an_opendocument_sheet_is_a_workbook_too(tmp_path):
+    row = '<table:table-row><table:table-cell office:value-type="float" office:value="{}"/></table:table-row>'
+    with zipfile.ZipFile(tmp_path / "a.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="A">{row.format(2024)}{row.format(1.234)}</table:table>')
+    assert read_table(tmp_path / "a.ods").to_dict("list") == {"2024": [1.234]}
 
 
 def test_a_last_row_of_gaps_is_still_a_row(write):

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfmjax.tables.cells import FILE_ROW, as_text
+from tfmjax.tables.cells import FILE_ROW, as_text, matches
 from tfmjax.tables.columns import Numbers
 from tfmjax.tables.frames import column_names
 from tfmjax.tables.layout import SAMPLE_ROWS, find_delimiter, find_header, margin_rows, name_key, split_lines
@@ -171,8 +171,9 @@ def _below_header(cells: pd.DataFrame, path: Path, every_record: bool) -> pd.Dat
         raise ValueError(f"two columns are named {names[names.duplicated()][0]!r}. Rename one.")
     cells = cells.iloc[1:].set_axis(names, axis=1)
     if every_record:
-        if (empty := cells.isna().all(axis=1)).any():
-            _LOG.warning("%s: kept %d rows of empty cells as records, from row %d.", path, empty.sum(), empty.idxmax())
+        filled = [matches(as_text(column), r"[\pL\d]") for _, column in cells.items()]
+        if len(empty := cells.index[~np.any(filled, axis=0)]):
+            _LOG.warning("%s: kept the rows that hold no value: %d in all, first row %d.", path, len(empty), empty[0])
     else:
         cells = cells.dropna(how="all")
         if margins := margin_rows(cells.astype("string[pyarrow]"), header.set_axis(names)):

@@ -27,10 +27,9 @@ def read_sheet(path: Path, sheet: str | None, names: Collection[str]) -> pd.Data
         with calamine.CalamineWorkbook.from_path(path) as book:
             if sheet is not None and sheet not in book.sheet_names:
                 raise ValueError(f"no sheet is named {sheet!r}. There are: {', '.join(book.sheet_names)}.")
-            chosen = book.get_sheet_by_name(
-                _only_sheet(book, names) if sheet is None else sheet, load_merged_cells=path.suffix.lower() != ".ods"
-            )
-            rows, merged = chosen.to_python(skip_empty_area=False), chosen.merged_cell_ranges
+            merges = path.suffix.lower() != ".ods"  # calamine finds them in Excel's formats only.
+            chosen = book.get_sheet_by_name(sheet or _only_sheet(book, names), load_merged_cells=merges)
+            rows, merged = chosen.to_python(skip_empty_area=False), merges and chosen.merged_cell_ranges
     except calamine.CalamineError as error:
         raise ValueError(f"this workbook cannot be read: {error}") from error
     # A cell merged down a column stands for each of its rows.
