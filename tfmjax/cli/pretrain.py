@@ -56,7 +56,7 @@ class Launch:
 def main(argv: Sequence[str]) -> None:
     with flags.exit_on(ValueError, OSError, FloatingPointError):
         launch, settings, run = read_flags(argv)
-        # On a CPU the Gaussian process factorises many small matrices, where OpenBLAS's threads only compete with XLA's.
+        # The Gaussian process factorises many small matrices, where OpenBLAS's threads only compete with XLA's.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         launch.join_hosts()
         # Imported late: --help stays quick, and nothing may touch a device before the hosts have joined.
