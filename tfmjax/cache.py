@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import tempfile
 from pathlib import Path
 
 from tfmjax.atomic import replacing
@@ -31,6 +32,12 @@ def _folder() -> Path:
     status = folder.stat()
     if hasattr(os, "getuid") and (status.st_uid not in (0, os.getuid()) or status.st_mode & 0o022):
         raise PermissionError(f"Others can write to {folder}.")
+    return folder
+
+
+def writable_folder() -> Path:
+    """For a caller that is there to fill the cache, and so wants an `OSError` that says why it cannot."""
+    tempfile.TemporaryFile(dir=(folder := _folder())).close()
     return folder
 
 

@@ -37,7 +37,7 @@ class TFMRegressor(RegressorMixin, BaseEstimator, _Parameters):
     of `tfmjax.recipe.RecipeSettings` (recipe, finetune_steps, random_state, ...), which describe them.
 
     Attributes:
-        fit_report_: How each column was read, and what each step of the recipe tried, gained and kept.
+        fit_report_: How each column was read, what was set aside, and what each step of the recipe tried and kept.
         feature_importances_: Each column's share of the rise in held-out CRPS when it is shuffled.
         n_features_in_: The number of columns seen in `fit`.
         feature_names_in_: Their names, if they had any.
@@ -86,6 +86,11 @@ class TFMRegressor(RegressorMixin, BaseEstimator, _Parameters):
         """The forecasts as one object, with moments, probabilities, samples and scores. It takes 8 kB a row."""
         fit = self._fitted()
         return fit.distribution(fit.encode(X))
+
+    def outside_training(self, X: Any) -> np.ndarray:
+        """`[rows]`: whether each has a number beyond the training range, an unseen level, or a gap where none was."""
+        fit = self._fitted()
+        return fit.outside(fit.encode(X))
 
     @property
     def feature_importances_(self) -> np.ndarray:

@@ -80,7 +80,7 @@ def _attempt(case: Case, file: Path, deadline: float | None) -> str | None:
 
 
 def _record_cold(case: Case, file: Path) -> None:
-    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    os.environ.update(JAX_ENABLE_COMPILATION_CACHE="false", TFMJAX_CACHE_DIR="off")
     _record(case, file)
 
 

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -166,13 +165,6 @@ def test_the_command_prints_forecasts_from_a_new_process(expected):
     lines = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout.splitlines()
     assert lines[0] == "id,mean,q0.05,q0.25,q0.5,q0.75,q0.95"
     assert_allclose([float(line.split(",")[1]) for line in lines[1:]], expected.mean(), rtol=1e-6)
-
-
-def test_commands_keep_compilations_in_the_users_cache_folder(tmp_path):
-    environment = {key: value for key, value in os.environ.items() if key != "JAX_COMPILATION_CACHE_DIR"}
-    program = "import jax; from tfmjax.cli import command; command.run(lambda _: print(jax.jit(abs)(-1)))"
-    subprocess.run([sys.executable, "-c", program], env=environment | {"XDG_CACHE_HOME": str(tmp_path)}, check=True)
-    assert any((tmp_path / "tfmjax" / "jax").iterdir())
 
 
 def test_the_command_lists_what_it_can_do(capsys):

@@ -1,4 +1,7 @@
 import dataclasses
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -84,3 +87,21 @@ def test_the_seed_alone_decides_the_initial_weights():
     assert first.dtype == np.float32
     np.testing.assert_array_equal(first, same)
     assert np.mean(first != other) > 0.9
+
+
+def test_jaxs_cache_lies_in_the_users_folder_and_a_damaged_entry_is_mended_once(tmp_path):
+    program = """
+import jax, sys, pathlib
+from tfmjax.cli.pretrain import keep_compilations
+keep_compilations()
+for attempt in range(3):
+    jax.clear_caches()
+    jax.jit(abs)(-1)
+    for entry in pathlib.Path("tfmjax/jax").glob("*-cache") if attempt == 0 else ():
+        entry.write_bytes(entry.read_bytes()[:20])
+"""
+    environment = {key: value for key, value in os.environ.items() if key != "JAX_COMPILATION_CACHE_DIR"}
+    environment |= {"XDG_CACHE_HOME": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    command = [sys.executable, "-W", "always::UserWarning", "-c", program]
+    done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stderr.count("Error reading persistent compilation cache entry") == 1

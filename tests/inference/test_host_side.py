@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import ndtri
 
 from tfmjax.inference import TrainingRows, rows
 from tfmjax.inference.partition import partition, route
@@ -16,9 +17,9 @@ def support_of(y):
     return Support.of(TrainingRows(np.linspace(0, 1, len(y))[:, None], np.array([False]), y, np.ones(len(y))))
 
 
-def settled(support, quantiles, x=0.5):
+def settled(support, quantiles, x=0.5, error=0.2):
     quantiles = quantiles[None]
-    return support.settle(quantiles, support.bounds(np.array([[x]]), quantiles), 0.01)[0]
+    return support.settle(quantiles, support.bounds(np.array([[x]]), quantiles, error), error)[0]
 
 
 @given(st.floats(1e-9, 1e12), st.floats(-1e3, 1e3), st.integers(0, 100))
@@ -39,13 +40,35 @@ def test_a_discrete_target_is_forecast_on_its_values():
     assert_array_equal(np.unique(settled(support, np.linspace(-3, 9, 999))), [1, 2, 5])
 
 
+def test_a_precise_forecast_between_the_values_is_not_moved():
+    quantiles = np.linspace(3.49, 3.51, 999)
+    assert_array_equal(settled(support_of(np.tile([1.0, 2, 5], 40)), quantiles, error=0.001), quantiles)
+
+
+@given(st.integers(0, 100), st.sampled_from([1e-6, 0.5, 1, 1000]), st.floats(0.01, 3))
+def test_settled_quantiles_stay_in_order_and_settle_no_further(seed, step, error):
+    random = np.random.default_rng(seed)
+    support = support_of(step * random.negative_binomial(2, 0.2, 200))
+    once = settled(support, step * np.sort(random.normal(8, 9, 999)), error=step * error)
+    assert (np.diff(once) >= 0).all() and once[0] >= 0
+    assert_allclose(settled(support, once, error=step * error), once, atol=1e-9 * step)
+
+
+def test_only_a_tail_far_past_the_targets_is_drawn_in():
+    support, normal = support_of(np.random.default_rng(0).normal(size=300)), ndtri(np.arange(1, 1000) / 1000)
+    inside, runaway, trend = support.taper(np.array([normal / 2, np.sinh(2 * normal) / 20, 50 + normal]))
+    assert_array_equal(inside, normal / 2)
+    assert support.ends[1] < runaway[-1] < 6 and (np.diff(runaway) > 0).all()
+    assert_allclose(trend, 50 + normal, atol=0.3)
+
+
 def test_a_continuous_target_is_left_alone():
     quantiles = np.linspace(-9, 9, 999)
     assert_array_equal(settled(support_of(np.random.default_rng(0).normal(size=100)), quantiles), quantiles)
 
 
 def test_only_a_trend_from_outside_the_training_range_passes_a_cap():
-    support, beyond = support_of(np.repeat(np.arange(1.0, 11), 10)), np.linspace(14, 16, 999)
+    support, beyond = support_of(np.repeat(np.arange(1.0, 11), 10)), np.linspace(14, 16, 999).round()
     assert_array_equal(settled(support, beyond), 10)
     assert_array_equal(settled(support, beyond, x=1.5), beyond)
 

@@ -64,7 +64,7 @@ def tuned(damaged):
 def test_the_report_covers_every_step_and_the_final_context_holds_every_row(model):
     fitted = fit(model, finetune_steps=0)
     report = json.loads(json.dumps(fitted.report, allow_nan=False))
-    assert report.keys() == ALL_STEPS | {"rows", "columns"} and len(fitted.rows) == 100
+    assert report.keys() == ALL_STEPS | {"rows", "columns", "set_aside"} and len(fitted.rows) == 100
     assert [report["held_out"][name] for name in ("by", "folds", "rows")] == ["rows", 5, 100]
     assert report["finetune"] == {"kept": False, "skipped": "turned off"} and fitted.tuning.head is None
     for step in ("recentre", "spread", "recalibrate"):

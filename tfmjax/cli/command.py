@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import NoReturn
 
-from tfmjax import cache
 from tfmjax.cli import flags
 
 COMMANDS = {
@@ -17,6 +16,7 @@ COMMANDS = {
     "board": "Rank the models of an evaluation.",
     "ladder": "Compare a candidate with an incumbent on more and more tables.",
     "pretrain": "Pretrain a model, or resume a run.",
+    "warmup": "Compile ahead of time, for an image or a service.",
 }
 _USAGE = "\n".join(
     [
@@ -43,20 +43,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def run(command: Callable[[Sequence[str]], int | None], argv: Sequence[str] | None = None) -> NoReturn:
     """Runs a command's `main` as the whole process."""
-    keep_compilations()
     atexit.register(gc.freeze)  # The interpreter's last collections would walk every object that JAX made.
     try:
         with flags.exit_on(ValueError, OSError):
             raise SystemExit(command(argv or sys.argv))
     except KeyboardInterrupt:
         raise SystemExit(130) from None
-
-
-def keep_compilations() -> None:
-    """Turns on JAX's persistent compilation cache, in the user's cache folder unless JAX was given another."""
-    import jax  # Not needed for `tfmjax --help`.
-
-    if jax.config.values["jax_compilation_cache_dir"] is None and (home := cache.home()):
-        jax.config.update("jax_compilation_cache_dir", str(home / "jax"))
-    # By default JAX keeps only what took a second to compile, and a fit has many shorter programs.
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -18,6 +18,7 @@ import pandas as pd
 from absl.flags import FlagValues
 
 from tfmjax.atomic import replacing
+from tfmjax.cleaning.notes import OUTSIDE, describe_set_aside
 from tfmjax.cli import flags, outputs
 from tfmjax.fit import Fit, TableSettings, Trial, fit_table, load_fit, save_fit
 from tfmjax.fit.storage import check_destination
@@ -101,16 +102,18 @@ def main(argv: Sequence[str]) -> None:
         fit, test = _load(job, job.load, settings.dayfirst) if job.load else _fit(job, settings, recipe)
         if job.save is not None:
             save_fit(job.save, fit)
+        outside = 0
         if test is not None:
-            numbers = fit.summarise(
-                fit.encode(test), lambda rows: np.column_stack([rows.mean(), rows.ppf(job.quantiles)])
-            )
+            x = fit.encode(test)
+            numbers = fit.summarise(x, lambda rows: np.column_stack([rows.mean(), rows.ppf(job.quantiles)]))
+            if outside := fit.outside(x).sum():
+                _say(f"{outside} of {len(x)} test rows {OUTSIDE}.")
             forecasts = pd.DataFrame(numbers, columns=job.forecast_columns)
             outputs.write_table(pd.concat([test[list(job.keep)].reset_index(drop=True), forecasts], axis=1), job.output)
         if job.report is not None:
             from tfmjax.report import render_report  # Matplotlib is slow to import.
 
-            page = render_report(fit, job.target or "the target", _test_outcomes(job, fit, test))
+            page = render_report(fit, job.target or "the target", _test_outcomes(job, fit, test), outside)
             with replacing(job.report) as scratch:
                 scratch.write_text(page, encoding="utf-8")
 
@@ -166,6 +169,8 @@ def _fit(job: Job, settings: TableSettings, recipe: RecipeSettings) -> tuple[Fit
     features = features[known].astype(dict.fromkeys(labels, "category"))
     fit = fit_table(features, y[known], settings, recipe, groups=job.groups, time=job.time)
     _say(f"Fitted on {known.sum()} rows. {_describe_columns(fit)}")
+    for note in describe_set_aside(fit.report["set_aside"], np.flatnonzero(known)):
+        _say(note)
     return fit, test
 
 

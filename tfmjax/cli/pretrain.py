@@ -8,13 +8,17 @@
 
 import dataclasses
 import os
+import re
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 from absl.flags import FlagValues
 
+from tfmjax import cache
 from tfmjax.cli import flags
 from tfmjax.training.settings import RunSettings, TrainSettings
 
@@ -58,6 +62,7 @@ def main(argv: Sequence[str]) -> None:
         launch, settings, run = read_flags(argv)
         # The Gaussian process factorises many small matrices, where OpenBLAS's threads only compete with XLA's.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        keep_compilations()
         launch.join_hosts()
         # Imported late: --help stays quick, and nothing may touch a device before the hosts have joined.
         from tfmjax.training.devices import share_cores
@@ -70,6 +75,22 @@ def main(argv: Sequence[str]) -> None:
         except KeyboardInterrupt:
             print("Interrupted. The same command resumes from the last checkpoint.", file=sys.stderr)
             raise
+
+
+def keep_compilations() -> None:
+    """Turns on JAX's persistent cache, in the user's cache folder unless JAX was given another."""
+    if jax.config.values["jax_compilation_cache_dir"] is None and (home := cache.home()):
+        jax.config.update("jax_compilation_cache_dir", str(home / "jax"))
+    show = warnings.showwarning
+
+    def mend(message: Warning | str, *details: Any, **more: Any) -> None:
+        """JAX warns of an entry that it cannot read, but never writes over one."""
+        if damaged := re.match(r"Error reading persistent compilation cache entry for '(\w+)'", str(message)):
+            for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{damaged[1]}-*-cache"):
+                entry.unlink(missing_ok=True)
+        show(message, *details, **more)
+
+    warnings.showwarning = mend
 
 
 def read_flags(argv: Sequence[str]) -> tuple[Launch, TrainSettings, RunSettings]:

@@ -49,10 +49,10 @@ def fit_table(
 
     plain = encoded(None)
     if settings.text_model is None:
-        return Fit.condition(plain)
+        return Fit.condition(plain, np.flatnonzero(counted))
     embedded = encoded(settings.text_model)
     report = _compare_text_model(plain, embedded)
-    return Fit.condition((embedded if report["kept"] else plain) | {"text_report": report})
+    return Fit.condition((embedded if report["kept"] else plain) | {"text_report": report}, np.flatnonzero(counted))
 
 
 def _column_or_values(frame: pd.DataFrame, values: Any) -> Any:

@@ -10,6 +10,7 @@ import threading
 import uuid
 import zlib
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -20,8 +21,10 @@ from jax.experimental import serialize_executable
 
 import tfmjax_kernels
 from tfmjax import cache
+from tfmjax.inference.threads import cores
 
 Result = TypeVar("Result")
+_pending: set[Future] = set()
 _SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_default_prng_impl")
 
 
@@ -44,12 +47,40 @@ def _key(*parts: Any) -> str:
     return hashlib.sha256(repr((_machine(), parts)).encode()).hexdigest()
 
 
-def _load(key: str, outputs: Any) -> jax.stages.Compiled | None:
-    if (stored := cache.read(key)) is None:
-        return None
+def _load(stored: bytes, result: Any) -> jax.stages.Compiled:
     _load_lapack()
     executable, inputs = pickle.loads(zlib.decompress(stored))
-    return serialize_executable.deserialize_and_load(executable, inputs, outputs, None, jax.local_devices()[:1])
+    outputs, devices = jax.tree.structure(result), jax.local_devices()[:1]
+    return serialize_executable.deserialize_and_load(executable, inputs, outputs, None, devices)
+
+
+def _compile(lowered: jax.stages.Lowered, key: str) -> jax.stages.Compiled:
+    compiled = lowered.compile()
+    cache.write(key, zlib.compress(pickle.dumps(serialize_executable.serialize(compiled)[:2]), 1))
+    return compiled
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    """Tracing holds the interpreter's lock and XLA does not, so one thread traces while these compile."""
+    return ThreadPoolExecutor(cores())
+
+
+def _submit(task: Callable[..., jax.stages.Compiled], *arguments: Any) -> Future[jax.stages.Compiled]:
+    x64 = jax.enable_x64(jax.config.jax_enable_x64)  # type: ignore[attr-defined]
+
+    def run() -> jax.stages.Compiled:
+        with x64:  # The setting belongs to a thread.
+            return task(*arguments)
+
+    _pending.add(future := _pool().submit(run))
+    future.add_done_callback(_pending.discard)
+    return future
+
+
+def wait_for_programs() -> None:
+    for future in list(_pending):
+        future.result()
 
 
 @functools.cache
@@ -74,36 +105,42 @@ class Program(Generic[Result]):
 
     def __init__(self, function: Callable[..., Result], *, busy: bool = False) -> None:
         self._function, self._busy = function, busy
-        self._compiled: dict[tuple, jax.stages.Compiled] = {}
+        self._programs: dict[tuple, tuple[Result, Future[jax.stages.Compiled]]] = {}
         self._locks: dict[tuple, threading.Lock] = collections.defaultdict(threading.Lock)
 
     def __call__(self, *arguments: Any, **static: Any) -> Result:
         leaves, structure = jax.tree.flatten(arguments)
-        shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        settings = tuple(getattr(jax.config, name) for name in _SETTINGS)
-        signature = structure, shapes, tuple(static.items()), settings
-        with self._locks[signature]:  # Threads that need one program wait for a single compilation.
-            if signature not in self._compiled:
-                self._compiled[signature] = self._load_or_compile(*signature)
-        return self._compiled[signature](*leaves)
+        return self._start(leaves, structure, static)[1].result()(*leaves)
 
-    def _load_or_compile(self, structure: Any, shapes: tuple, static: tuple, settings: tuple) -> jax.stages.Compiled:
+    def ahead(self, *arguments: Any, **static: Any) -> Result:
+        """Starts compiling in the background, and gives the result's shapes, from which the next program can start."""
+        return self._start(*jax.tree.flatten(arguments), static)[0]
+
+    def _start(self, leaves: list, structure: Any, static: dict[str, Any]) -> tuple[Result, Future]:
+        shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+        signature = structure, shapes, tuple(static.items()), tuple(getattr(jax.config, name) for name in _SETTINGS)
+        with self._locks[signature]:  # Threads that need one program wait for a single compilation.
+            if signature not in self._programs:
+                self._programs[signature] = self._load_or_compile(*signature)
+        return self._programs[signature]
+
+    def _load_or_compile(self, structure: Any, shapes: tuple, static: tuple, settings: tuple) -> tuple[Result, Future]:
         """A call's entry names that of its lowered program, which outlives most changes to the source."""
-        call = _key(
-            _source(), self._function.__module__, self._function.__qualname__, structure, shapes, static, settings
-        )
-        if (entry := cache.read(call)) and (compiled := _load(*pickle.loads(entry))):
-            return compiled
+        name, options = (self._function.__module__, self._function.__qualname__), _compiler_options(busy=self._busy)
+        call = _key(_source(), name, structure, shapes, static, settings)
+        if entry := cache.read(call):
+            key, result = pickle.loads(entry)
+            if stored := cache.read(key):
+                return result, _submit(_load, stored, result)
 
         def flat(*leaves: Any) -> Result:
             return self._function(*jax.tree.unflatten(structure, leaves), **dict(static))
 
         # What comes out of JAX's own cache cannot be stored again, and a new name is never found there.
-        flat.__name__, options = f"tfmjax_{uuid.uuid4().hex}", _compiler_options(busy=self._busy)
+        flat.__name__ = f"tfmjax_{uuid.uuid4().hex}"
         lowered = jax.jit(flat, compiler_options=options).lower(*(jax.ShapeDtypeStruct(*each) for each in shapes))
-        key = _key(lowered.as_text().replace(flat.__name__, ""), shapes, self._function.__qualname__, options)
-        if (compiled := _load(key, lowered.out_tree)) is None:
-            compiled = lowered.compile()
-            cache.write(key, zlib.compress(pickle.dumps(serialize_executable.serialize(compiled)[:2]), 1))
-        cache.write(call, pickle.dumps((key, lowered.out_tree)))
-        return compiled
+        result = jax.tree.map(lambda each: jax.ShapeDtypeStruct(each.shape, each.dtype), lowered.out_info)
+        key = _key(lowered.as_text().replace(flat.__name__, ""), shapes, name, options)
+        cache.write(call, pickle.dumps((key, result)))
+        stored = cache.read(key)
+        return result, _submit(_load, stored, result) if stored else _submit(_compile, lowered, key)

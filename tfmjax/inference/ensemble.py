@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from tfmjax.inference import screening, shapes
+from tfmjax.inference.derived import Derived, derive
 from tfmjax.inference.exact import Expert, fit_expert
 from tfmjax.inference.local_experts import Member, fit_local_experts
 from tfmjax.inference.rows import TrainingRows
@@ -41,13 +42,15 @@ class Forecast(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Ensemble:
-    rows: TrainingRows  # after any screening
+    rows: TrainingRows  # with any derived features, and after any screening
     members: list[Member]
     support: Support
+    derived: Derived | None = None
     screen: screening.Screen | None = None
     sparse_gp: SparseGP | None = None
 
-    def screened(self, x: np.ndarray) -> np.ndarray:
+    def features(self, x: np.ndarray) -> np.ndarray:
+        x = x if self.derived is None else self.derived(x)
         return x if self.screen is None else self.screen(x)
 
     @property
@@ -55,24 +58,26 @@ class Ensemble:
         return [expert for member in self.members for expert in member.experts if isinstance(expert, Expert)]
 
     @functools.cached_property
-    def _tolerance(self) -> float:
-        """How near to an atom a quantile must be to count as on it."""
-        return float(np.median([0.05 * e.typical_error + 1e-6 * abs(e.scaling.scale) for e in self.experts] or [0]))
+    def _typical_error(self) -> float:
+        return float(np.median([expert.typical_error for expert in self.experts] or [0]))
 
     def predict(self, x: np.ndarray, head: Head | None = None) -> Forecast:
-        screened, gp = self.screened(x), self.sparse_gp
-        located = (x, np.full(len(x), np.nan)) if gp is None else (gp.coordinates(screened), gp.mean(screened))
+        features, gp = self.features(x), self.sparse_gp
+        located = (x, np.full(len(x), np.nan)) if gp is None else (gp.coordinates(features), gp.mean(features))
         forecasts, has_duplicates = zip(
-            *(each.quantiles(screened, *located, head) for each in self.members), strict=True
+            *(each.quantiles(features, *located, head) for each in self.members), strict=True
         )
         quantiles = sum(forecasts[1:], forecasts[0]) / len(forecasts)
         if 1 < len(self.rows) < FEW_ROWS:
             quantiles = widen(quantiles, _small_sample_factor(len(self.rows)))
-        bounds = self.support.bounds(x, quantiles)
+        bounds = self.bounds(x, self.support.taper(quantiles))
         return Forecast(self.settle(quantiles, bounds), has_duplicates[0], bounds)
 
+    def bounds(self, x: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+        return self.support.bounds(x, quantiles, self._typical_error)
+
     def settle(self, quantiles: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        return self.support.settle(quantiles, bounds, self._tolerance)
+        return self.support.settle(quantiles, bounds, self._typical_error)
 
 
 def fit_ensemble(model: Model, rows: TrainingRows, *, members: int = 1, seed: int = 0, room: int = 0) -> Ensemble:
@@ -85,10 +90,11 @@ def fit_ensemble(model: Model, rows: TrainingRows, *, members: int = 1, seed: in
     if rows.y.min() == rows.y.max():
         return Ensemble(rows, [Member([float(rows.y[0])])], support)
     room = max(len(rows), room)
+    derived, rows = derive(rows)
     screen, rows = screening.screen(rows) if screening.too_wide(room, rows.x.shape[1]) else (None, rows)
     with single_threaded_blas():
         if room > shapes.EXACT_ROWS:
             fitted, sparse_gp = fit_local_experts(model, rows, members, seed)
-            return Ensemble(rows, fitted, support, screen, sparse_gp)
+            return Ensemble(rows, fitted, support, derived, screen, sparse_gp)
         experts = concurrently(lambda member: fit_expert(model, rows, member, room=room), range(members))
-    return Ensemble(rows, [Member([expert]) for expert in experts], support, screen)
+    return Ensemble(rows, [Member([expert]) for expert in experts], support, derived, screen)

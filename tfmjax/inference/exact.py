@@ -66,8 +66,8 @@ class Expert:
     ) -> Any:
         """The head's inputs for the rows `x`, or what `then` makes of them."""
         size = shapes.query_block()
-        padded = -(-len(x) // size) * size or size
-        features, means = self.scaling.features(x, padded), self.scaling.targets(global_mean, padded)
+        length = -(-len(x) // size) * size or size
+        features, means = self.scaling.features(x, length), self.scaling.targets(global_mean, length)
 
         def answer(block: slice) -> Any:
             block = slice(block.start, block.start + size)
@@ -92,23 +92,45 @@ class Expert:
         return self.decode(x, global_mean, finish)
 
 
-def prepare_context(
-    config: ModelConfig, rows: TrainingRows, scaling: Scaling, global_mean: np.ndarray | None = None, room: int = 0
-) -> tuple[Context, Samples]:
+def padded(
+    rows: TrainingRows, scaling: Scaling, global_mean: np.ndarray | None = None, room: int = 0
+) -> tuple[tuple[np.ndarray, ...], int]:
+    """The arrays that `prepare` takes, and its number of level slots."""
     size = shapes.padded_rows(max(len(rows), room))
     x = scaling.features(rows.x, size)
     categorical, weight = pad(rows.categorical, x.shape[1:], False), pad(rows.weight / rows.weight.mean(), (size,))
     y, global_mean = scaling.targets(rows.y, size), scaling.targets(global_mean, size)
+    return (x, y, categorical, weight, global_mean), shapes.level_slots(x, categorical)
+
+
+def precisions() -> list[np.dtype]:
+    """Those that the GP may run in, the fastest first."""
     with gp_precision():
-        return _prepare(x, y, categorical, weight, global_mean, slots=shapes.level_slots(x, categorical), config=config)
+        return sorted({np.dtype(np.float32), np.dtype(jax.dtypes.canonicalize_dtype(float))})
+
+
+def compile_ahead(model: Model, arrays: tuple[np.ndarray, ...], slots: int, dtype: np.dtype) -> None:
+    """Starts on all of an expert's programs, which then compile side by side."""
+    with gp_precision():
+        context, samples = _prepare.ahead(*arrays, slots=slots, config=model.config)
+        cache = _encode.ahead(model, context, _run_updates.ahead(samples, dtype=dtype) if model.config.solver else None)
+        queries = np.empty((shapes.query_block(), arrays[0].shape[1]))
+        inputs = _decode.ahead(model, cache, queries, queries[:, 0], np.False_)
+        _head.ahead(model.head, inputs, cache.gp.scale, cache.target.knots)
+
+
+def prepare_context(config: ModelConfig, arrays: tuple[np.ndarray, ...], slots: int) -> tuple[Context, Samples]:
+    with gp_precision():
+        return _prepare(*arrays, slots=slots, config=config)
 
 
 def fit_hyperparameters(samples: Samples) -> UpdateState:
     """In float32, unless the updates find less noise than float32 can solve for."""
-    with gp_precision():
-        state, finest = _run_updates(samples, dtype=np.dtype(np.float32)), samples.features.bases.dtype
-        if state.projection.dtype != finest and float(state.headroom) < _LEAST_HEADROOM:
-            return _run_updates(samples, dtype=finest)
+    for dtype in precisions():
+        with gp_precision():
+            state = _run_updates(samples, dtype=dtype)
+        if float(state.headroom) >= _LEAST_HEADROOM:
+            break
     return state
 
 
@@ -125,9 +147,13 @@ def fit_expert(
     `updates`, from other rows of the same table, take the place of these rows' own.
     """
     scaling = Scaling.of(rows, member)
-    context, samples = prepare_context(model.config, rows, scaling, global_mean, room)
+    arrays, slots = padded(rows, scaling, global_mean, room)
+    compile_ahead(model, arrays, slots, precisions()[0])
+    context, samples = prepare_context(model.config, arrays, slots)
     if model.config.solver and updates is None:
         updates = fit_hyperparameters(samples)
+    if updates and updates.projection.dtype != precisions()[0]:
+        compile_ahead(model, arrays, slots, updates.projection.dtype)
     with gp_precision():
         # Without the wait, a fit would return at once, and leave its time and its errors to the first forecast.
         return Expert(model, jax.block_until_ready(_encode(model, context, updates)), scaling)

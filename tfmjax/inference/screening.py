@@ -19,20 +19,20 @@ _MOST_TESTED_ROWS = 10_000
 _BLOCK = 1024
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
+def ranks(values: np.ndarray) -> np.ndarray:
     """Centred mid-ranks of unit length. A gap takes the middle."""
     known = np.isfinite(values)
     ordered = np.sort(values[known])
-    ranks = np.where(known, ordered.searchsorted(values) + ordered.searchsorted(values, "right") - len(ordered), 0)
-    return ranks / (np.linalg.norm(ranks) or 1)
+    centred = np.where(known, ordered.searchsorted(values) + ordered.searchsorted(values, "right") - len(ordered), 0)
+    return centred / (np.linalg.norm(centred) or 1)
 
 
 def _strongest(rows: TrainingRows) -> np.ndarray:
     """Chosen in passes, each against what the earlier ones left. Categories always stay: their codes have no order."""
-    trends = np.array([_ranks(column) for column in rows.x.T])
+    trends = np.array([ranks(column) for column in rows.x.T])
     # The distance from the middle rank finds a U-shaped effect, which the rank itself would miss.
-    effects = np.stack([trends, [_ranks(np.abs(trend)) for trend in trends]])
-    y = left = _ranks(rows.y)
+    effects = np.stack([trends, [ranks(np.abs(trend)) for trend in trends]])
+    y = left = ranks(rows.y)
     chosen = np.zeros(0, int)
     for _ in range(_PASSES):
         strength = np.abs(effects @ left).max(axis=0) * np.sqrt(len(rows)) / (np.linalg.norm(left) + 1e-9)
@@ -69,7 +69,7 @@ def too_wide(rows: int, columns: int) -> bool:
     return columns > max(WIDEST_PRETRAINED, min(rows, EXPERT_ROWS) // 2)
 
 
-def _spaced(index: np.ndarray, most: int) -> np.ndarray:
+def spaced(index: np.ndarray, most: int) -> np.ndarray:
     return index[np.linspace(0, len(index) - 1, min(len(index), most)).astype(int)]
 
 
@@ -101,8 +101,8 @@ def screen(rows: TrainingRows) -> tuple[Screen, TrainingRows]:
     gathers effects too weak to be found singly. Its own rows, and their duplicates, get its left-out mean.
     """
     group, distinct = DuplicateGroups.of(rows.x)
-    kept = _strongest(rows.take(_spaced(distinct, _MOST_TESTED_ROWS)))
-    fitted = _spaced(np.arange(len(distinct)), EXPERT_ROWS)
+    kept = _strongest(rows.take(spaced(distinct, _MOST_TESTED_ROWS)))
+    fitted = spaced(np.arange(len(distinct)), EXPERT_ROWS)
     sample = rows.take(distinct[fitted])
     units = Units.of(sample.x)
     z, y = _tamed(units, sample.x), _tamed(Units.of(sample.y[:, None]), sample.y[:, None])[:, 0]

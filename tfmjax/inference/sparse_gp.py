@@ -15,7 +15,7 @@ from jaxtyping import Array
 from tfmjax.inference import shapes
 from tfmjax.inference.blocks import in_blocks
 from tfmjax.inference.compiling import Program
-from tfmjax.inference.exact import fit_hyperparameters, gp_precision, prepare_context
+from tfmjax.inference.exact import fit_hyperparameters, gp_precision, padded, prepare_context
 from tfmjax.inference.rows import DuplicateGroups, TrainingRows
 from tfmjax.inference.units import Scaling
 from tfmjax.model import ModelConfig
@@ -139,7 +139,7 @@ def fit_sparse_gp(config: ModelConfig, rows: TrainingRows) -> tuple[SparseGP, np
         raise ValueError(f"A model without the solver reads at most {shapes.EXACT_ROWS:,} rows.")
     sample = rows.take(slice(shapes.EXPERT_ROWS))
     scaling, duplicates = Scaling.of(sample, member=0), DuplicateGroups.of(rows.x)
-    context, samples = prepare_context(config, sample, scaling)
+    context, samples = prepare_context(config, *padded(sample, scaling))
     updates, (weight, y) = fit_hyperparameters(samples), duplicates.pool(rows)
 
     def groups(block: slice) -> tuple[np.ndarray, ...]:

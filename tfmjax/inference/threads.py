@@ -6,14 +6,16 @@ import importlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
+import psutil
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_MOST_THREADS = 4  # Each holds one program's working memory.
+_BYTES_PER_THREAD = 2**31  # Each holds one program's working memory, and leaves as much to the rest.
 _WORKER = "tfmjax-worker"
 _blas_lock, _blas_limits = threading.Lock(), list[Any]()
 
@@ -38,15 +40,19 @@ def single_threaded_blas() -> Iterator[None]:
 
 
 @functools.cache
-def _workers() -> int:
+def cores() -> int:
+    """How many programs may run or compile at once, for the cores and the memory that this process may use."""
     from joblib import cpu_count  # It heeds affinity and a container's quota.
 
-    return min(cpu_count(), _MOST_THREADS)
+    memory = [psutil.virtual_memory().total]
+    with contextlib.suppress(OSError, ValueError):  # Only a Linux container with a limit has a number there.
+        memory.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return max(min(cpu_count(), min(memory) // _BYTES_PER_THREAD), 1)
 
 
 def concurrently(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """For independent programs. XLA spreads one over the cores less well than threads spread several."""
     if len(items) < 2 or jax.default_backend() != "cpu" or threading.current_thread().name.startswith(_WORKER):
         return [function(item) for item in items]
-    with ThreadPoolExecutor(_workers(), _WORKER) as pool:
+    with ThreadPoolExecutor(cores(), _WORKER) as pool:
         return list(pool.map(lambda item: jax.block_until_ready(function(item)), items))

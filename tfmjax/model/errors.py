@@ -12,7 +12,7 @@ from tfmjax.model.regression import Prediction
 from tfmjax.model.targets import Warp
 
 _OPTIMISM = 0.01  # Leave-one-out errors read low by about this share, since the same rows chose the kernel.
-_FEW_ROWS = 6  # The kernel can explain a handful of rows almost exactly, and their errors then mean little.
+_USUAL = 2  # standard deviations of the log variance
 
 
 class ErrorScale(NamedTuple):
@@ -21,9 +21,16 @@ class ErrorScale(NamedTuple):
     warp: Warp
     size: Array  # the mean absolute error
     log_variance: Array  # the GP's own, on average
+    usual_variance: Array  # what few of the context's own rows exceed
+    distinct_rows: Array
     noise: Array
     blend_weight: Array  # the share of the global mean that leaves the least error
     blend_gain: Array  # the error without the global mean, over the error with it
+
+
+def few_rows_error(rows: Array) -> Array:
+    """The kernel can explain a handful of rows almost exactly, and their errors then mean little."""
+    return 2 * jnp.exp(-rows / 6)
 
 
 def left_out_errors(context: Context, mean: Array, warp: Array) -> Float[Array, " rows"]:
@@ -56,6 +63,10 @@ def measure_errors(context: Context, left_out: Prediction, warp: Array, noise: A
     weights = jnp.linspace(0, 1, 11, dtype=left_out.variance.dtype)
     errors = jax.vmap(mean_error)(weights) + 1e-6
     best = (errors * (1 - _OPTIMISM * weights)).argmin()
-    size = errors[best] + 2 * jnp.exp(-valid.sum().astype(errors.dtype) / _FEW_ROWS)
-    log_variance = masked_mean(jnp.log(left_out.variance), valid)
-    return ErrorScale(chosen, size, log_variance, jax.lax.stop_gradient(noise), weights[best], errors[0] / errors[best])
+    size = errors[best] + few_rows_error(valid.sum().astype(errors.dtype))
+    logs = jnp.log(left_out.variance)
+    log_variance = masked_mean(logs, valid)
+    usual = jnp.exp(log_variance + _USUAL * jnp.sqrt(masked_mean((logs - log_variance) ** 2, valid)))
+    distinct = context.duplicates.distinct.sum().astype(size.dtype)
+    blending = weights[best], errors[0] / errors[best]
+    return ErrorScale(chosen, size, log_variance, usual, distinct, jax.lax.stop_gradient(noise), *blending)

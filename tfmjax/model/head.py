@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float
 from scipy.special import ndtri
 
 from tfmjax.model.arrays import single
-from tfmjax.model.errors import ErrorScale
+from tfmjax.model.errors import ErrorScale, few_rows_error
 from tfmjax.model.layers import HEADS, MLP, Dense, rms_norm
 from tfmjax.model.ramps import sum_of_ramps
 from tfmjax.model.targets import Knots
@@ -27,6 +27,9 @@ _RAMPS = (np.clip(ndtri(LEVELS), _EDGES[:-1], _EDGES[1:]) - np.clip(0, _EDGES[:-
 # The weight that each kind of evidence for a knot starts with, in the order of `Head._probability`.
 _KNOT_WEIGHTS = (0.6, 0.2, *[0.05] * HEADS, 0.0, 0.0, 0.0, 0.0, 0.0)
 _KNOT_WIDTH = 24
+FAR_FROM_KNOTS = 30  # in typical errors. A mean this far from every atom is a new value, and no miss.
+_ROUNDING = 1e-6  # No forecast in float32 is more exact than this.
+_NORMAL = ndtri(LEVELS)[None].astype(np.float32)
 _VARIANCE_SHARE = 0.7  # The width starts by following the GP's variance in part, as that knows only the inputs.
 _DEVIATION_PER_ERROR = 1.15  # between a normal's 1.25 and the less that heavier tails leave to the middle
 
@@ -51,6 +54,14 @@ def _knot_quantiles(probability: Float[Array, "queries knots"], knots: Knots) ->
     margin = probability * (1 - knots.atom[None]) / 2 + 1e-3
     start, steepness = below - margin[:, :-1], 1 / (margin[:, :-1] + margin[:, 1:])
     return single(knots.values[0]) + sum_of_ramps(start, steepness, single(jnp.diff(knots.values)))
+
+
+def _novelty(inputs: HeadInputs, scale: ErrorScale) -> Float[Array, "queries 1"]:
+    """The standard deviation that a query has beyond any that the context's own errors could show."""
+    excess = jnp.exp(scale.log_variance + 2 * inputs.log_spread) - scale.usual_variance
+    sparse = jnp.maximum(few_rows_error(scale.distinct_rows) - scale.size, 0)
+    rounding = _ROUNDING * (1 + jnp.abs(inputs.centre))
+    return jnp.where(inputs.has_duplicates, 0, jnp.sqrt(jnp.maximum(excess, 0) + sparse**2 + rounding**2))[:, None]
 
 
 class Head(nnx.Module):
@@ -84,21 +95,29 @@ class Head(nnx.Module):
 
     def __call__(self, inputs: HeadInputs, scale: ErrorScale, knots: Knots) -> Float[Array, "queries levels"]:
         """Quantiles of the standardised target."""
+        return self.outputs(inputs, scale, knots)[0]
+
+    def outputs(self, inputs: HeadInputs, scale: ErrorScale, knots: Knots) -> tuple[Array, Array]:
+        """The quantiles, and each knot's probability."""
         out = self.out(rms_norm(inputs.tokens))
         shift, widen, blend, skip, slopes, weights = jnp.split(out, np.cumsum([1, 1, 1, HEADS, _SEGMENTS]), axis=1)
-        warp, size = jax.tree.map(single, (scale.warp, scale.size))
+        scale = jax.tree.map(single, scale)
+        warp, size, novelty = scale.warp, scale.size, jax.lax.stop_gradient(_novelty(inputs, scale))
         spread = size * jnp.exp(jnp.clip(2 * widen, -9, 5) + _VARIANCE_SHARE * inputs.log_spread[:, None])
         correction = size * (skip * inputs.errors).sum(1, keepdims=True) + spread * shift
         centre = single(inputs.centre)[:, None] + correction
         shape = jnp.matmul(_DEVIATION_PER_ERROR * jnp.exp(jnp.clip(2 * slopes, -9, 6)), _RAMPS, precision="highest")
-        smooth = warp.invert(centre + spread * shape)
+        smooth = warp.invert(
+            centre + np.sign(_NORMAL) * jnp.sqrt((spread * shape) ** 2 + (novelty * _NORMAL) ** 2 + 1e-30)
+        )
 
         edges = warp.apply(single(knots.values[1:] + knots.values[:-1]) / 2)
         probability = self._probability(inputs, weights, (edges[None] - centre) / (spread + 1e-3), knots)
-        # Knots that are not atoms are too coarse for a precise fit, and none serves a query far beyond them.
-        atomic = knots.share @ knots.atom
-        beyond = jnp.maximum(
-            jnp.abs(centre - jnp.clip(centre, *warp.apply(single(knots.values[:: len(edges)])))) - 1, 0
-        )
-        share = jax.nn.sigmoid(5 * blend - 1.5 + 3 * atomic + 1.5 * (1 - atomic) * jnp.log(size) - 4 * beyond)
-        return (1 - share) * smooth + share * _knot_quantiles(probability, knots)
+        # Knots that are not atoms are too coarse for a precise fit, and none serves a query that is far from them.
+        atomic, places = knots.share @ knots.atom, warp.apply(single(knots.values))
+        within = jnp.clip(centre, places[0], places[-1])
+        beyond = jnp.maximum(jnp.abs(centre - within) - 1, 0)
+        between = jnp.maximum(jnp.abs(within - places[None]).min(1, keepdims=True) / size - FAR_FROM_KNOTS, 0)
+        far = 4 * beyond + jax.lax.stop_gradient(atomic * between) + jnp.log1p((novelty / size) ** 2)
+        share = jax.nn.sigmoid(5 * blend - 1.5 + 3 * atomic + 1.5 * (1 - atomic) * jnp.log(size) - far)
+        return (1 - share) * smooth + share * _knot_quantiles(probability, knots), probability

@@ -41,12 +41,27 @@ def _features(pool: RandomPool, shape: Shape) -> tuple[Plan, Latent, Columns, Ar
 def _observations(
     pool: RandomPool, plan: Plan, latent: Latent, columns: Columns, importance: Array, functions: Array
 ) -> tuple[Array, Array]:
-    """Add the target, copy some whole rows, and blank those not in use."""
+    """Add the target, copy some whole rows, choose the queries, and blank those not in use."""
     source = draw_repeats(pool, plan, 0.1)
     x, y = columns.x[source], draw_target(pool, plan, latent, columns, importance, functions)[source]
     in_use = jnp.arange(len(y)) < plan.rows
+    order = _split(pool, plan, columns.seen[source][:, pool.weighted_index(importance)], in_use)
+    source, x, y = source[order], x[order], y[order]
     # Censoring or rounding can leave a small context with one value.
     flat = y.std(where=in_use & ~plan.is_query) <= 0.01 * y.std(where=in_use) + 1e-5 * jnp.abs(y).max()
     y = jnp.where(flat, functions[0, source] + 0.5 * pool.normal(y.shape), y)
     y = (y - y.mean(where=in_use)) / y.std(where=in_use)
     return jnp.where(in_use[:, None], x, jnp.nan), jnp.where(in_use, y, jnp.nan)
+
+
+def _split(pool: RandomPool, plan: Plan, driver: Array, in_use: Array) -> Array:
+    """The rows that serve as queries and as context. In some tables the two differ, as they do in use."""
+    rows, queries = jnp.arange(len(driver)), plan.is_query.sum()
+    # The queries lie at one end of a column that matters: wholly beyond the context, or mostly.
+    blur = pool.select((0.6, 1e-3), (0.4, pool.uniform(0.1, 1)))
+    extremity = jnp.sign(pool.normal()) * driver + blur * pool.normal(rows.shape)
+    shifted = pool.chance(0.07) & ~plan.extrapolates & (plan.rows > 2 * queries)
+    order = jnp.where(shifted, jnp.argsort(jnp.where(in_use, extremity, jnp.inf)), rows)
+    # Context rows are copies of each other, and no query is one.
+    originals = jnp.maximum((plan.rows - queries) * pool.uniform(0.3, 0.95), 20).astype(jnp.int32)
+    return order[jnp.where(pool.chance(0.02) & ~plan.is_query, queries + (rows - queries) % originals, rows)]

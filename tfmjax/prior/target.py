@@ -38,6 +38,7 @@ def draw_target(
     y = unit(signal + plan.noise * unit(noise))
 
     y = jnp.where(plan.source["total"], y, _record(pool, plan, y, blend(signal, third, pool.uniform())))
+    y = jnp.where(pool.chance(0.07), _claims(pool, signal, third), y)
     y = jnp.where(plan.source["class"], latent.group, y)
     return jnp.where(pool.chance(0.1), -y, y)
 
@@ -116,6 +117,17 @@ def _record(pool: RandomPool, plan: Plan, y: Array, propensity: Array) -> Array:
         (0.05 * coarse, jnp.round(steps / heap) * heap),
         (0.08 * coarse, count),
         (0.12 * coarse, _rating(pool, y)),
+    )
+
+
+def _claims(pool: RandomPool, signal: Array, other: Array) -> Array:
+    """Zero, but for an event that may be rare and hard to foresee. Amounts are all alike, or span magnitudes."""
+    size = signal.shape
+    risk = blend(signal, pool.normal(size), jnp.minimum(pool.log_uniform(0.1, 4), 1))
+    happens = risk > pool.select((0.5, pool.uniform(1.2, 2.5)), (0.5, pool.uniform(-1.3, 1.2)))
+    severity = blend(blend(signal, other, pool.uniform()), pool.normal(size), pool.uniform(0.3, 1))
+    return happens * jnp.exp(
+        pool.select((0.1, 0.0), (0.3, pool.log_uniform(0.02, 0.5)), (0.6, pool.uniform(0.5, 2.2))) * severity
     )
 
 

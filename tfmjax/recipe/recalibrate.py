@@ -48,5 +48,6 @@ def choose_levels(
     shares = [Gain.between(score(quantiles, y), score(mended, y)).share for score in (crps, crls)]
     # The step is for coverage, so the evidence is that of miscalibration, and the scores must merely not suffer.
     gain = Gain(shares[0], float(np.sqrt(max(deviance(0) - deviance(size), 0))))
-    brake = gain._replace(share=min(shares) + _MOST_COST).brake(settings.min_significance)
+    narrows = bool(levels[949] - levels[49] < 0.9)
+    brake = gain._replace(share=min(shares) + _MOST_COST).brake(settings.min_significance, narrows=narrows)
     return None if brake else levels, {"interval_90": levels[[49, 949]].tolist()} | gain.report(brake)

@@ -68,5 +68,5 @@ def choose_spread(
     best = float(spreads[objective(rule(quantiles, y, spreads, pinned)).mean(axis=0).argmin()])
     both = [rule(forecast, y, np.ones(1), pinned) for forecast in (quantiles, rescale(quantiles, best, pinned))]
     gain = Gain.between(*objective(np.concatenate(both, axis=-1)).T)
-    brake = gain.brake(settings.min_significance)
+    brake = gain.brake(settings.min_significance, narrows=best < 1)
     return 1.0 if brake else best, {"spread": best, "scale_gate_fired": gated} | gain.report(brake)

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tfmjax import plots
+from tfmjax.cleaning.notes import OUTSIDE, describe_set_aside
 from tfmjax.distribution import QuantileDistribution
 from tfmjax.fit import Fit, Trial
 from tfmjax.scores import LEVELS
@@ -21,14 +22,19 @@ _SCORED_ROWS = 5000
 _DRAWN_ROWS = 300
 
 
-def render_report(fit: Fit, target: str, test: Trial | None = None) -> str:
-    """Judges the fit on `test`; without it, judges a second fit on training rows that it left out."""
+def render_report(fit: Fit, target: str, test: Trial | None = None, outside: int = 0) -> str:
+    """Judges the fit on `test`; without it, judges a second fit on training rows that it left out.
+
+    `outside` counts the rows to forecast that lie outside the training data.
+    """
+    notes = describe_set_aside(fit.report.get("set_aside", {})) + [f"{outside} test rows {OUTSIDE}."] * bool(outside)
     trial = Trial.of(fit.stored_fields) if test is None else test
     template = jinja2.Environment(
         loader=jinja2.PackageLoader("tfmjax.report", ""), autoescape=True, undefined=jinja2.StrictUndefined
     ).get_template("page.html")
     return template.render(
         target=target,
+        notes=notes,
         training_rows=len(fit.rows.y),
         on_test_rows=test is not None,
         findings=None if trial is None else _findings(fit, trial.sample(_SCORED_ROWS, seed=0), target),
@@ -38,7 +44,7 @@ def render_report(fit: Fit, target: str, test: Trial | None = None) -> str:
 
 def _findings(fit: Fit, trial: Trial, target: str) -> dict[str, Any]:
     forecast, y = trial.fit.distribution(trial.x), trial.y
-    blind = QuantileDistribution(np.tile(np.quantile(fit.rows.y, LEVELS), (len(y), 1)))
+    blind = QuantileDistribution(np.tile(np.quantile(fit.cleaned.y, LEVELS), (len(y), 1)))
     drawn = np.linspace(0, len(y) - 1, min(len(y), _DRAWN_ROWS)).astype(int)
     columns = zip(fit.encoder.names_, trial.importances(), fit.encoder.kinds_.values(), strict=True)
 

@@ -1,0 +1,52 @@
+"""What the head's training minimises: proper scores, each in a unit that the queries' outcomes do not affect.
+
+Pretraining takes the log of a table's mean score. That rewards a head for ignoring an event so rare that many
+tables' queries hold none.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from experiments.head.examples import Example
+from tfmjax.model.head import Head
+from tfmjax.scores import LEVELS, WEIGHTS, weighted_scores
+
+# CRPS and CRLS; the squared error of the mean; CRPS of the target's rank, which sees small values beside large
+# ones; and the log loss of the knots, which sees rare ones.
+SHARES = {"crps": 0.7, "crls": 0.1, "mean": 0.05, "rank": 0.3, "knots": 0.05}
+_RANK_LEVELS = slice(9, None, 20)
+_SOFT_LIMIT = 4  # Past this, a table's score counts by its log, so that no one table decides a step.
+
+
+def table_scores(head: Head, table: Example) -> dict[str, Array]:
+    quantiles, probability = head.outputs(table.inputs, table.scale, table.knots)
+    quantiles, y, knots, (root_mean_square, magnitude) = (
+        jnp.clip(quantiles, *table.limits),
+        table.y,
+        table.knots,
+        table.errors + 1e-4,
+    )
+    crps, crls = weighted_scores(quantiles, y, jnp.stack([WEIGHTS["crps"], WEIGHTS["crls"]])).mean(0) / magnitude
+
+    # Each step between knots counts alike, however long it is.
+    gaps, steps = jnp.diff(knots.values), jnp.maximum((knots.share > 0).sum() - 1, 1)
+    both = jnp.column_stack([y, quantiles[:, _RANK_LEVELS]])[..., None]
+    ranks = jnp.clip((both - knots.values[:-1]) / jnp.maximum(gaps, 1e-6), 0, gaps > 0).sum(-1) / steps
+    miss, levels = ranks[:, :1] - ranks[:, 1:], LEVELS[_RANK_LEVELS]
+    nearest = jnp.abs(y[:, None] - knots.values).argmin(1)
+    return {
+        "crps": crps,
+        "crls": crls,
+        "mean": jnp.mean((quantiles.mean(1) - y) ** 2) / root_mean_square**2,
+        "rank": 2
+        * jnp.maximum(levels * miss, (levels - 1) * miss).mean()
+        / (0.3 * jnp.minimum(table.scale.size + 0.02, 1)),
+        "knots": -jnp.log(jnp.take_along_axis(probability, nearest[:, None], 1) + 1e-5).mean(),
+    }
+
+
+def loss(head: Head, tables: Example) -> tuple[Array, dict[str, Array]]:
+    scores = jax.vmap(table_scores, (None, 0))(head, tables)
+    means = {name: (_SOFT_LIMIT * jnp.arcsinh(each / _SOFT_LIMIT)).mean() for name, each in scores.items()}
+    return jnp.stack([SHARES[name] * mean for name, mean in means.items()]).sum(), means
