@@ -46,7 +46,7 @@ class HeadRun:
     tables: Path
     workdir: Path
     exclude: Path = Path(__file__).parents[1] / "flags" / "validation_tables.txt"
-    parts: int = 24
+    parts: int = 50
     steps: int = 2000
     learning_rate: float = 5e-4
     seed: int = 4

@@ -24,7 +24,7 @@ def float64():
 
 @pytest.mark.parametrize("panel", [30, 11])
 def test_evidence_is_the_likelihoods_gradient_and_its_means_leave_each_row_out(panel, monkeypatch):
-    monkeypatch.setattr(linalg, "_CPU_PANEL", panel)
+    monkeypatch.setattr(linalg, "_XLA_PANEL", panel)
     rng = np.random.default_rng(0)
     x = np.column_stack([rng.normal(size=(30, 2)), np.minimum(rng.integers(12, size=30), np.arange(30))])
     y, projection = np.sin(x[:, 0]) + x[:, 2] % 3 + 0.1 * rng.normal(size=30), rng.normal(size=(3, 6)) / 3
@@ -40,7 +40,7 @@ def test_evidence_is_the_likelihoods_gradient_and_its_means_leave_each_row_out(p
         def matrix(logs):
             trial = make_kernel(logs, context.columns)
             points = locate(inputs, trial)
-            return covariance(points, points, trial, np.eye(30, dtype=bool)).total + (
+            return covariance(points, points, trial, panel=True).total + (
                 trial.nugget + trial.noise
             ) * np.eye(30)
 

@@ -1,5 +1,3 @@
-"""Tests share a few table sizes, because each padded size costs a compilation."""
-
 import types
 
 import numpy as np

@@ -16,15 +16,11 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from tfmjax import TFMRegressor, crls_scorer, crps_scorer, scores
 from tfmjax.fit import TableSettings
-from tfmjax.inference import shapes
 from tfmjax.recipe import RecipeSettings
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-def test_the_checks_of_scikit_learn_pass(tiny_checkpoint, monkeypatch):
-    # The checks' tables would otherwise fall into four padded sizes, each with its own compilation.
-    monkeypatch.setattr(shapes, "padded_rows", lambda _: 256)
-    monkeypatch.setattr(shapes, "padded_columns", lambda _: 16)
+def test_the_checks_of_scikit_learn_pass(tiny_checkpoint):
     weights = {"check_sample_weight_equivalence_on_dense_data": "a weight is a precision, not a count of copies"}
     estimator = TFMRegressor(checkpoint=str(tiny_checkpoint), recipe=False)
     results = check_estimator(estimator, expected_failed_checks=weights, on_fail=None)

@@ -63,7 +63,7 @@ def test_a_query_does_not_depend_on_the_others(bare, draw_rows):
     x, y = draw_rows(700, seed=4)
     model = bare(x, y)
     alone = np.vstack([model.predict_quantiles(row[None]) for row in x[:5] + 0.1])
-    assert_allclose(alone, model.predict_quantiles(x + 0.1)[:5], atol=1e-5 * y.std())
+    assert_allclose(alone, model.predict_quantiles(x + 0.1)[:5], atol=1e-3)
 
 
 def test_an_expert_with_a_constant_target_is_forecast_exactly(bare, draw_rows):

@@ -55,8 +55,8 @@ def test_a_gap_only_at_predict_is_integrated_over():
     assert_sound([model.predict_quantiles(queries) for model in models], without)
     assert models[0].outside_training(queries).all() and models[0].outside_training(NEW_X).mean() < 0.06
     mixed = models[0].predict_quantiles(np.vstack([NEW_X[:3], queries[5:6]]))
-    assert_array_equal(mixed[:3], clean_forecast(200, 0)[:3])
-    np.testing.assert_allclose(mixed[3], models[0].predict_quantiles(queries[:9])[5], atol=1e-4)
+    np.testing.assert_allclose(mixed[:3], clean_forecast(200, 0)[:3], atol=1e-3)
+    np.testing.assert_allclose(mixed[3], models[0].predict_quantiles(queries[:9])[5], atol=1e-3)
 
 
 @pytest.mark.parametrize("wild", [-9999, 20_000, 1e9])

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tfmjax.inference.threads import concurrently
+from tfmjax.threads import concurrently
 
 
 def in_blocks(function: Callable[[slice], Any], rows: int, size: int, *, threads: bool = True) -> Any:

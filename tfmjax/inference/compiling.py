@@ -11,6 +11,7 @@ import uuid
 import zlib
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -21,7 +22,9 @@ from jax.experimental import serialize_executable
 
 import tfmjax_kernels
 from tfmjax import cache
-from tfmjax.inference.threads import cores
+from tfmjax.inference import shapes as sizes
+from tfmjax.model.backend import with_numpy
+from tfmjax.threads import cores
 
 Result = TypeVar("Result")
 _pending: set[Future] = set()
@@ -144,3 +147,19 @@ class Program(Generic[Result]):
         cache.write(call, pickle.dumps((key, result)))
         stored = cache.read(key)
         return result, _submit(_load, stored, result) if stored else _submit(_compile, lowered, key)
+
+
+class Stage(Program[Result]):
+    """A part of the model: a program on an accelerator, and a plain call on NumPy arrays on a CPU."""
+
+    def __call__(self, *arguments: Any, **static: Any) -> Result:
+        if sizes.compiled():
+            with gp_precision():
+                return super().__call__(*arguments, **static)
+        with with_numpy():
+            return self._function(*arguments, **static)
+
+
+def gp_precision() -> AbstractContextManager[object]:
+    """Allows float64, except on TPUs, which lack it."""
+    return jax.enable_x64(jax.default_backend() != "tpu")

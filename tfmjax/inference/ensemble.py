@@ -14,10 +14,10 @@ from tfmjax.inference.local_experts import Member, fit_local_experts
 from tfmjax.inference.rows import TrainingRows
 from tfmjax.inference.sparse_gp import SparseGP
 from tfmjax.inference.support import Support
-from tfmjax.inference.threads import concurrently, single_threaded_blas
 from tfmjax.model import Model
 from tfmjax.model.head import Head
 from tfmjax.scores import LEVELS
+from tfmjax.threads import concurrently, single_threaded_blas
 
 FEW_ROWS = 40
 MEDIAN = len(LEVELS) // 2

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -12,7 +11,7 @@ from jaxtyping import Array
 
 from tfmjax.inference import shapes
 from tfmjax.inference.blocks import in_blocks
-from tfmjax.inference.compiling import Program
+from tfmjax.inference.compiling import Stage, gp_precision
 from tfmjax.inference.rows import TrainingRows
 from tfmjax.inference.units import Scaling
 from tfmjax.model import ContextCache, Model, ModelConfig
@@ -25,25 +24,20 @@ from tfmjax.table import pad
 _LEAST_HEADROOM = 3  # Noise within this factor of float32's jitter may be the jitter's own.
 
 
-def gp_precision() -> AbstractContextManager[object]:
-    """Allows float64, except on TPUs, which lack it."""
-    return jax.enable_x64(jax.default_backend() != "tpu")
-
-
-@Program
+@Stage
 def _prepare(*arrays: Array, slots: int, config: ModelConfig) -> tuple[Context, Samples]:
     context = prepare(*arrays, slots=slots)
     return context, draw_samples(context, config)
 
 
-@Program
+@Stage
 def _run_updates(samples: Samples, *, dtype: DTypeLike) -> UpdateState:
     return run_updates(cast(samples, dtype))
 
 
-_encode = Program(Model.encode)
-_decode = Program(Model.decode, busy=True)
-_head = Program(Head.__call__, busy=True)
+_encode = Stage(Model.encode)
+_decode = Stage(Model.decode)
+_head = Stage(Head.__call__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,13 +60,12 @@ class Expert:
     ) -> Any:
         """The head's inputs for the rows `x`, or what `then` makes of them."""
         size = shapes.query_block()
-        length = -(-len(x) // size) * size or size
-        features, means = self.scaling.features(x, length), self.scaling.targets(global_mean, length)
 
         def answer(block: slice) -> Any:
-            block = slice(block.start, block.start + size)
-            with gp_precision():
-                return then(_decode(self.model, self.cache, features[block], means[block], np.bool_(leave_out)))
+            length = shapes.padded_block(len(x[block]), size)
+            means = None if global_mean is None else global_mean[block]
+            queries = self.scaling.features(x[block], length), self.scaling.targets(means, length)
+            return then(_decode(self.model, self.cache, *queries, np.bool_(leave_out)))
 
         return in_blocks(answer, len(x), size)
 
@@ -96,7 +89,7 @@ def padded(
     rows: TrainingRows, scaling: Scaling, global_mean: np.ndarray | None = None, room: int = 0
 ) -> tuple[tuple[np.ndarray, ...], int]:
     """The arrays that `prepare` takes, and its number of level slots."""
-    size = shapes.padded_rows(max(len(rows), room))
+    size = shapes.padded_rows(len(rows), room)
     x = scaling.features(rows.x, size)
     categorical, weight = pad(rows.categorical, x.shape[1:], False), pad(rows.weight / rows.weight.mean(), (size,))
     y, global_mean = scaling.targets(rows.y, size), scaling.targets(global_mean, size)
@@ -111,6 +104,8 @@ def precisions() -> list[np.dtype]:
 
 def compile_ahead(model: Model, arrays: tuple[np.ndarray, ...], slots: int, dtype: np.dtype) -> None:
     """Starts on all of an expert's programs, which then compile side by side."""
+    if not shapes.compiled():
+        return
     with gp_precision():
         context, samples = _prepare.ahead(*arrays, slots=slots, config=model.config)
         cache = _encode.ahead(model, context, _run_updates.ahead(samples, dtype=dtype) if model.config.solver else None)
@@ -120,15 +115,13 @@ def compile_ahead(model: Model, arrays: tuple[np.ndarray, ...], slots: int, dtyp
 
 
 def prepare_context(config: ModelConfig, arrays: tuple[np.ndarray, ...], slots: int) -> tuple[Context, Samples]:
-    with gp_precision():
-        return _prepare(*arrays, slots=slots, config=config)
+    return _prepare(*arrays, slots=slots, config=config)
 
 
 def fit_hyperparameters(samples: Samples) -> UpdateState:
     """In float32, unless the updates find less noise than float32 can solve for."""
     for dtype in precisions():
-        with gp_precision():
-            state = _run_updates(samples, dtype=dtype)
+        state = _run_updates(samples, dtype=dtype)
         if float(state.headroom) >= _LEAST_HEADROOM:
             break
     return state
@@ -146,7 +139,7 @@ def fit_expert(
 
     `updates`, from other rows of the same table, take the place of these rows' own.
     """
-    scaling = Scaling.of(rows, member)
+    model, scaling = model if shapes.compiled() else jax.tree.map(np.asarray, model), Scaling.of(rows, member)
     arrays, slots = padded(rows, scaling, global_mean, room)
     compile_ahead(model, arrays, slots, precisions()[0])
     context, samples = prepare_context(model.config, arrays, slots)
@@ -154,6 +147,5 @@ def fit_expert(
         updates = fit_hyperparameters(samples)
     if updates and updates.projection.dtype != precisions()[0]:
         compile_ahead(model, arrays, slots, updates.projection.dtype)
-    with gp_precision():
-        # Without the wait, a fit would return at once, and leave its time and its errors to the first forecast.
-        return Expert(model, jax.block_until_ready(_encode(model, context, updates)), scaling)
+    # Without the wait, a fit would return at once, and leave its time and its errors to the first forecast.
+    return Expert(model, jax.block_until_ready(_encode(model, context, updates)), scaling)

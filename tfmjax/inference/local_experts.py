@@ -14,10 +14,10 @@ from tfmjax.inference.exact import Expert, fit_expert
 from tfmjax.inference.partition import Cut, partition, route
 from tfmjax.inference.rows import TrainingRows
 from tfmjax.inference.sparse_gp import SparseGP, fit_sparse_gp
-from tfmjax.inference.threads import concurrently
 from tfmjax.model import Model
 from tfmjax.model.head import Head
 from tfmjax.scores import LEVELS
+from tfmjax.threads import concurrently
 
 _OWN_SHARE = 0.825  # of an expert's rows; the rest are a margin, shared with its neighbours
 _MOST_BLEND_GAIN = 1.25  # An expert that gains more from the sparse GP's mean has found a poor kernel.

@@ -1,4 +1,4 @@
-"""Padded sizes. Each costs a compilation, so there are few; the solve is cubic in rows, so they are close."""
+"""The sizes that the model runs at. NumPy takes any. Each costs XLA a compilation, so it gets a few padded ones."""
 
 import jax
 import numpy as np
@@ -12,26 +12,41 @@ _COLUMNS = (8, 16, 32, 64, 128)
 _FEW_SLOTS = 32
 
 
-def padded_rows(rows: int) -> int:
+def compiled() -> bool:
+    """Whether the model runs as XLA programs, as on an accelerator, or on NumPy."""
+    return jax.default_backend() != "cpu"
+
+
+def _bucket(rows: int) -> int:
     return next(size for size in _ROWS if size >= rows)
 
 
+def padded_rows(rows: int, room: int = 0) -> int:
+    return _bucket(max(rows, room)) if compiled() else rows
+
+
 def padded_columns(columns: int) -> int:
+    if not compiled():
+        return max(columns, 1)
     return next((size for size in _COLUMNS if size >= columns), -(-columns // 128) * 128)
 
 
+def padded_block(rows: int, size: int) -> int:
+    """The length of a block of at most `size` rows."""
+    return size if compiled() else max(rows, 1)
+
+
 def level_slots(x: np.ndarray, categorical: np.ndarray) -> int:
-    """Few slots, if they hold every level that wants one; otherwise one for every six rows."""
-    wanted = 0
+    """A slot for each level that wants one, up to about one for every six rows."""
+    wanted, most = 0, max(_bucket(len(x)) // 6, 160)
     for column, flag in zip(x.T, categorical, strict=True):
         repeats = np.unique(column[~np.isnan(column)], return_counts=True)[1]
         facts = (np.array([fact]) for fact in (len(repeats), repeats.sum(), flag))
         wanted += int(np.count_nonzero(level_priority(repeats[None], *facts)))
-    return _FEW_SLOTS if wanted <= _FEW_SLOTS else max(padded_rows(len(x)) // 6, 160)
+    if not compiled():
+        return min(wanted, most)
+    return _FEW_SLOTS if wanted <= _FEW_SLOTS else most
 
 
 def query_block() -> int:
-    """One size for any number of queries: another would round differently, and a row's forecast would depend on its
-    batch. On a CPU, a larger block would delay a single row by more than it would speed up many.
-    """
-    return 64 if jax.default_backend() == "cpu" else 640
+    return 640 if compiled() else 128

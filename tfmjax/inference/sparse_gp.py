@@ -7,19 +7,19 @@ noise out of whatever the experts have in common. Its kernel also says which col
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from tfmjax.inference import shapes
 from tfmjax.inference.blocks import in_blocks
-from tfmjax.inference.compiling import Program
-from tfmjax.inference.exact import fit_hyperparameters, gp_precision, padded, prepare_context
+from tfmjax.inference.compiling import Stage
+from tfmjax.inference.exact import fit_hyperparameters, padded, prepare_context
 from tfmjax.inference.rows import DuplicateGroups, TrainingRows
 from tfmjax.inference.units import Scaling
 from tfmjax.model import ModelConfig
-from tfmjax.model.arrays import exact_products, take, unfused
+from tfmjax.model.arrays import exact_products, take
+from tfmjax.model.backend import masked, unfused, xp
 from tfmjax.model.context import Context
 from tfmjax.model.features import Columns, Features, expand, rank_codes
 from tfmjax.model.gp import kernel as kernels
@@ -49,30 +49,29 @@ class Nystroem(NamedTuple):
     def features(self, x: Array) -> tuple[Array, Array]:
         """Coordinates in which the regression is linear, and the variance that they leave to each row alone."""
         points = kernels.locate(kernels.make_inputs(self.expand(x), self.projection), self.kernel)
-        cross = jnp.where(self.used[None], kernels.covariance(points, self.inducing, self.kernel).total, 0)
-        features, prior = jnp.hstack(linalg.whiten(self.root, cross)), kernels.prior_variance(points, self.kernel)
-        return features, jnp.maximum(prior - (features**2).sum(1), 0) + kernels.jitter(prior)
+        cross = masked(kernels.covariance(points, self.inducing, self.kernel).total, self.used[None])
+        features, prior = xp.hstack(linalg.whiten(self.root, cross)), kernels.prior_variance(points, self.kernel)
+        return features, xp.maximum(prior - (features**2).sum(1), 0) + kernels.jitter(prior)
 
     def observe(self, x: Array, y: Array, weight: Array) -> tuple[Array, Array, Array]:
         """The features of groups of duplicates, their precision (zero for padding), and their warped targets."""
         features, rest = self.features(x)
         precision = 1 / (rest + self.kernel.nugget + self.kernel.noise / weight)
-        return features, jnp.where(jnp.isnan(y), 0, precision), jnp.where(jnp.isnan(y), 0, self.warp.apply(y))
+        return features, xp.where(xp.isnan(y), 0, precision), xp.where(xp.isnan(y), 0, self.warp.apply(y))
 
 
-@Program
+@Stage
 @exact_products
 def _approximate(context: Context, state: UpdateState) -> Nystroem:
     kernel = kernels.make_kernel(state.hyperparameters, context.columns)
     features, used = take((context.features, context.duplicates.distinct), slice(_INDUCING_ROWS))
     projection = state.projection.astype(features.bases.dtype)
     points = kernels.locate(kernels.make_inputs(features, projection), kernel)
-    jitter = kernels.jitter(kernels.prior_variance(points, kernel))
-    root = linalg.inverse_root(kernels.with_noise(kernels.gram(points, kernel), jitter, used))
+    root = linalg.inverse_root(kernels.noisy_gram(points, kernel, 0.0, used))
     return Nystroem(context.columns, projection, kernel, take(context.target.warps, state.warp), points, used, root)
 
 
-@Program
+@Stage
 @exact_products
 def _accumulate(basis: Nystroem, gram: Array, moment: Array, *groups: Array) -> tuple[Array, Array]:
     features, precision, y = basis.observe(*groups)
@@ -80,40 +79,36 @@ def _accumulate(basis: Nystroem, gram: Array, moment: Array, *groups: Array) -> 
     return gram + weighted @ features, moment + weighted @ y
 
 
-@Program
+@Stage
 @exact_products
 def _solve(gram: Array, moment: Array) -> tuple[linalg.Panels, Array]:
     root = linalg.inverse_root((gram,))
     return root, linalg.solve(root, moment[:, None])[:, 0]
 
 
-@Program
+@Stage
 @exact_products
 def _left_out(basis: Nystroem, root: linalg.Panels, coefficients: Array, *groups: Array) -> Array:
     features, precision, y = basis.observe(*groups)
-    leverage = jnp.minimum(precision * (linalg.whiten(root, features)[0] ** 2).sum(1), 0.999)
+    leverage = xp.minimum(precision * (linalg.whiten(root, features)[0] ** 2).sum(1), 0.999)
     return basis.warp.invert((features @ coefficients - leverage * y) / (1 - leverage))
 
 
-@Program
+@Stage
 @exact_products
 def _mean(basis: Nystroem, coefficients: Array, x: Array) -> Array:
     return basis.warp.invert(basis.features(x)[0] @ coefficients)
 
 
-@Program
+@Stage
 def _coordinates(basis: Nystroem, x: Array) -> Array:
     kernel, parts = basis.kernel, slice(kernels.LINEAR)
     weights = kernels.by_column(kernel.shared[parts], basis.columns)[0].sum(-1) + kernel.private[parts]
-    return basis.expand(x).normal_score * jnp.sqrt(jnp.sqrt(kernel.signal) @ weights)[None]
+    return basis.expand(x).normal_score * xp.sqrt(xp.sqrt(kernel.signal) @ weights)[None]
 
 
-def _run(program: Program, fixed: tuple, block_of: Callable[[slice], tuple], rows: int) -> Any:
-    def answer(block: slice) -> Array:
-        with gp_precision():
-            return program(*fixed, *block_of(block))
-
-    return in_blocks(answer, rows, _BLOCK)
+def _run(program: Stage, fixed: tuple, block_of: Callable[[slice], tuple], rows: int) -> Any:
+    return in_blocks(lambda block: program(*fixed, *block_of(block)), rows, _BLOCK)
 
 
 class SparseGP(NamedTuple):
@@ -122,8 +117,13 @@ class SparseGP(NamedTuple):
     basis: Nystroem
     coefficients: Array
 
-    def _on_rows(self, program: Program, fixed: tuple, x: np.ndarray) -> np.ndarray:
-        return _run(program, fixed, lambda block: (self.scaling.features(x[block], _BLOCK),), len(x))
+    def _on_rows(self, program: Stage, fixed: tuple, x: np.ndarray) -> np.ndarray:
+        return _run(
+            program,
+            fixed,
+            lambda block: (self.scaling.features(x[block], shapes.padded_block(len(x[block]), _BLOCK)),),
+            len(x),
+        )
 
     def coordinates(self, x: np.ndarray) -> np.ndarray:
         """Normal scores, each scaled by its column's weight in the kernel's distances."""
@@ -146,11 +146,10 @@ def fit_sparse_gp(config: ModelConfig, rows: TrainingRows) -> tuple[SparseGP, np
         relative = pad(weight[block] / sample.weight.mean(), (_BLOCK,))
         return scaling.features(rows.x[duplicates.first[block]], _BLOCK), scaling.targets(y[block], _BLOCK), relative
 
-    with gp_precision():
-        basis = _approximate(context, updates)
-        sums: tuple[ArrayLike, ArrayLike] = np.eye(len(basis.used)), np.zeros(len(basis.used))
-        for start in range(0, len(y), _BLOCK):
-            sums = _accumulate(basis, *sums, *groups(slice(start, start + _BLOCK)))
-        root, coefficients = _solve(*sums)
+    basis = _approximate(context, updates)
+    sums: tuple[ArrayLike, ArrayLike] = np.eye(len(basis.used)), np.zeros(len(basis.used))
+    for start in range(0, len(y), _BLOCK):
+        sums = _accumulate(basis, *sums, *groups(slice(start, start + _BLOCK)))
+    root, coefficients = _solve(*sums)
     left_out = _run(_left_out, (basis, root, coefficients), groups, len(y))[duplicates.label]
     return SparseGP(scaling, updates, basis, coefficients), scaling.centre + scaling.scale * left_out

@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from tfmjax.model.arrays import side_by_side, single
+from tfmjax.model.arrays import at_least, exact_products, side_by_side, single
+from tfmjax.model.backend import masked, stop_gradient, xp
 from tfmjax.model.gp.kernel import Distances
 from tfmjax.model.layers import HEADS, MLP, Dense, rms_norm
 
@@ -15,6 +14,7 @@ MOMENTS = 3  # the first values of a context row: its error, the magnitude of th
 # Each head starts at its own mix of two biases: towards near rows, and towards rows with a like forecast.
 _NEAR = (3.0, 0.8, 2.0, 0.15)
 _ALIKE = (0.3, 3.0, 1.0, 8.0)
+_LEAST_LOGIT = -60  # Far lower weights would be denormal numbers, which some processors are very slow on.
 
 
 class KeyRows(NamedTuple):
@@ -28,9 +28,7 @@ class KeyRows(NamedTuple):
 class Positions(NamedTuple):
     """How the attending rows lie to the others. All layers share it."""
 
-    log_distances: Distances
-    query_score: Float[Array, " queries"]
-    key_score: Float[Array, " rows"]
+    separation: Float[Array, "queries 3 rows"]  # the two log distances, and the difference of the forecasts' scores
     centre: Float[Array, " queries"]
     error_size: Array
 
@@ -40,26 +38,31 @@ class KeysValues(NamedTuple):
     values: Float[Array, "heads rows values"]  # learned channels, the rows' own values, and ones
 
 
-def log_distances(distances: Distances | None, hidden: Int[Array, " queries"], keys: KeyRows) -> Distances:
-    """Over each query's mean: the bias falls off as a power, at whatever scale the rows lie.
+def separation(distances: Distances | None, score: Array, hidden: Int[Array, " queries"], keys: KeyRows) -> Array:
+    """Distances count by their log over each query's mean: the bias falls off as a power, at whatever scale rows lie.
 
     Padding, and the rows whose label is `hidden`, are infinitely far. Without a GP, all others are equally near.
     """
     share = single(keys.valid) / single(keys.valid.sum())
     visible = keys.valid[None] & (hidden[:, None] != keys.label[None])
-    squares = map(single, distances or (jnp.ones(visible.shape),) * 2)
-    smooth, rough = (jnp.where(visible, jnp.log(d * (1 / (d @ share + 1e-12))[:, None] + 3e-4), 1e12) for d in squares)
-    return smooth, rough
+
+    def log_distance(squares: Array) -> Array:
+        relative = squares * (1 / (squares @ share + 1e-12))[:, None]
+        relative += 3e-4
+        return masked(xp.log(relative), visible, fill=1e12)
+
+    logs = [log_distance(single(squares)) for squares in distances or (xp.ones(visible.shape),) * 2]
+    return xp.stack([*logs, xp.abs(single(score)[:, None] - keys.score[None])], axis=1)
 
 
 def _attention(query: Array, slopes: Array, positions: Positions, memory: KeysValues) -> Array:
     """Half the heads go by the smooth part's distance, and half by the rough part's."""
-    (near, alike), (smooth, rough) = jnp.split(slopes.T[..., None], 2), positions.log_distances
-    by_smooth = (jnp.arange(HEADS) < HEADS // 2)[:, None, None]
-    bias = jnp.where(by_smooth, near, 0) * smooth[None] + jnp.where(by_smooth, 0, near) * rough[None]
-    apart = jnp.abs(positions.query_score[:, None] - positions.key_score[None])
-    logits = jnp.einsum("qhc,hrc->hqr", query, memory.keys) - bias - alike * apart[None]
-    read = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True))) @ memory.values
+    (near, alike), by_smooth = xp.split(slopes, 2, axis=1), (xp.arange(HEADS) < HEADS // 2)[None]
+    rates = xp.stack([xp.where(by_smooth, near, 0), xp.where(by_smooth, 0, near), alike], axis=-1)
+    logits = query.swapaxes(0, 1) @ memory.keys.swapaxes(1, 2)
+    logits -= exact_products(xp.matmul)(rates, positions.separation).swapaxes(0, 1)
+    logits -= stop_gradient(logits.max(-1, keepdims=True))
+    read = xp.exp(at_least(logits, _LEAST_LOGIT)) @ memory.values
     return (read[..., :-1] / read[..., -1:]).swapaxes(0, 1)
 
 
@@ -73,19 +76,19 @@ class RowBlock(nnx.Module):
 
     def keys_values(self, tokens: Array, values: Float[Array, "rows values"]) -> KeysValues:
         keys, learned = self.key_value(rms_norm(tokens)).reshape(len(tokens), 2, HEADS, -1).transpose(1, 2, 0, 3)
-        shared = side_by_side(values, jnp.ones(len(tokens), jnp.float32))
-        return KeysValues(keys, jnp.concatenate([learned, jnp.broadcast_to(shared, (HEADS, *shared.shape))], axis=-1))
+        shared = side_by_side(values, xp.ones(len(tokens), xp.float32))
+        return KeysValues(keys, xp.concatenate([learned, xp.broadcast_to(shared, (HEADS, *shared.shape))], axis=-1))
 
     def __call__(self, tokens: Array, positions: Positions, memory: KeysValues) -> tuple[Array, Array, Array]:
         """New tokens; and each head's average of the errors, and of any values after the `MOMENTS`."""
         normal, channels = rms_norm(tokens), memory.keys.shape[-1]
         query = self.query(normal).reshape(len(tokens), HEADS, -1) / channels**0.5
-        slopes = jnp.exp(jnp.clip(self.reach(normal), -6, 3)) * jnp.array([_NEAR + _ALIKE], jnp.float32)
-        learned, moments, rest = jnp.split(
+        slopes = xp.exp(xp.clip(self.reach(normal), -6, 3)) * xp.array([_NEAR + _ALIKE], xp.float32)
+        learned, moments, rest = xp.split(
             _attention(query, slopes, positions, memory), [channels, channels + MOMENTS], -1
         )
-        error, magnitude, target = jnp.unstack(moments, axis=-1)
-        offset = jnp.arcsinh((target - positions.centre[:, None]) / (positions.error_size + 0.01))
-        read = side_by_side(learned.reshape(len(tokens), -1), 2 * error, jnp.log(magnitude + 0.01), offset)
+        error, magnitude, target = xp.moveaxis(moments, -1, 0)
+        offset = xp.arcsinh((target - positions.centre[:, None]) / (positions.error_size + 0.01))
+        read = side_by_side(learned.reshape(len(tokens), -1), 2 * error, xp.log(magnitude + 0.01), offset)
         tokens = tokens + self.merge(read)
         return tokens + self.mlp(rms_norm(tokens)), error, rest

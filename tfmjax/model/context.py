@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 import chex
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from tfmjax.model import duplicates
 from tfmjax.model.arrays import exact_products, single, take
+from tfmjax.model.backend import xp
 from tfmjax.model.duplicates import Duplicates
 from tfmjax.model.features import Columns, Features, describe_columns
 from tfmjax.model.targets import TARGET_SUMMARY, UNWARPED, Outcomes, Target, describe_target
@@ -42,14 +42,14 @@ class Context(NamedTuple):
 
 def _groups(found: Duplicates, outcomes: Outcomes) -> Groups:
     weight = outcomes.weight[:, None]
-    total = jnp.maximum(duplicates.total(found, weight), 1e-12)
+    total = xp.maximum(duplicates.total(found, weight), 1e-12)
     score, warped, knot = (
         duplicates.total(found, weight * values) / total
         for values in (outcomes.score[:, None], outcomes.warped, outcomes.knot.astype(weight.dtype))
     )
     scatter = duplicates.total(found, weight * (outcomes.warped - warped[found.representative]) ** 2)
     size = duplicates.total(found, outcomes.valid.astype(weight.dtype))
-    return Groups(size, jnp.where(found.distinct, total[:, 0], 1), score[:, 0], warped, scatter, knot)
+    return Groups(size, xp.where(found.distinct, total[:, 0], 1), score[:, 0], warped, scatter, knot)
 
 
 @exact_products
@@ -59,7 +59,7 @@ def prepare(
     chex.assert_shape([y, weight, global_mean], x.shape[:1])
     chex.assert_shape(categorical, x.shape[1:])
     target, outcomes = describe_target(y, weight)
-    x = jnp.where(outcomes.valid[:, None], x, jnp.nan)
+    x = xp.where(outcomes.valid[:, None], x, xp.nan)
     columns, codes, features, column_summary = describe_columns(x, categorical, outcomes.score, outcomes.valid, slots)
     order, found = duplicates.group(codes, outcomes.codes, outcomes.valid, columns.live)
     features, outcomes, global_mean = take((features, outcomes, (global_mean - target.centre) / target.scale), order)
@@ -68,12 +68,12 @@ def prepare(
     rows, distinct, width = (single(mask.sum()) for mask in (outcomes.valid, found.distinct, columns.live))
     repeated, scatter = groups.size > 1, groups.scatter[:, UNWARPED]
     sizes = [
-        (jnp.log(jnp.minimum(rows, _MOST_ROWS)) - 5.5) / 1.5,
-        jnp.log(jnp.clip(width, 1, _MOST_COLUMNS)) - 2,
-        jnp.log(distinct / rows),
-        jnp.log1p(rows - distinct) / 3,
+        (xp.log(xp.minimum(rows, _MOST_ROWS)) - 5.5) / 1.5,
+        xp.log(xp.clip(width, 1, _MOST_COLUMNS)) - 2,
+        xp.log(distinct / rows),
+        xp.log1p(rows - distinct) / 3,
         single((repeated & (scatter < 1e-10)).sum()) / (single(repeated.sum()) + 1),
-        jnp.sqrt(single(scatter.sum()) / (rows - distinct + 1)),
+        xp.sqrt(single(scatter.sum()) / (rows - distinct + 1)),
     ]
-    summary = jnp.concatenate([target.summary, jnp.stack(sizes)])
+    summary = xp.concatenate([target.summary, xp.stack(sizes)])
     return Context(columns, target, found, groups, outcomes, features, global_mean, column_summary, summary)

@@ -2,15 +2,14 @@
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
 from tfmjax.model.arrays import side_by_side, single
+from tfmjax.model.backend import xp
 from tfmjax.model.context import Context
 from tfmjax.model.gp.kernel import PARTS, DeepFeatures
-from tfmjax.model.layers import MLP, Dense
+from tfmjax.model.layers import MLP, Dense, gelu
 from tfmjax.model.residuals import NEIGHBOURHOOD, RESIDUAL_SUMMARY, Neighbourhood, Residuals
 
 _COORDINATES = 4
@@ -37,23 +36,21 @@ class DeepKernel(nnx.Module):
 
     def __call__(self, around: Neighbourhood, table: Array, residuals: Residuals) -> DeepFeatures:
         """Coordinates for a link function and for interactions among the parts, and a local amplitude."""
-        amplitude, coordinates = jnp.split(self.shape(jax.nn.gelu(self.row(around.stacked) + table[None])), [2], axis=1)
-        gate = jnp.exp(jnp.clip(self.gate(table), -8, 2)) * single(residuals.size / (residuals.size + _HALF_GATE_ERROR))
+        amplitude, coordinates = xp.split(self.shape(gelu(self.row(around.stacked) + table[None])), [2], axis=1)
+        gate = xp.exp(xp.clip(self.gate(table), -8, 2)) * single(residuals.size / (residuals.size + _HALF_GATE_ERROR))
         coordinates = coordinates.reshape(len(coordinates), PARTS, -1) * gate[None, :PARTS, None] / 2
-        return DeepFeatures(coordinates, jnp.exp(2 * jnp.tanh(amplitude * gate[PARTS] / 2)))
+        return DeepFeatures(coordinates, xp.exp(2 * xp.tanh(amplitude * gate[PARTS] / 2)))
 
     def noise(self, around: Neighbourhood, table: Array, residuals: Residuals, context: Context, y: Array) -> RowNoise:
         error, size, knots = residuals.error, single(residuals.size), context.target.knots
         on_atom = single(context.groups.knot) * knots.atom[None]
         own = side_by_side(
-            jnp.arcsinh(error),
-            jnp.log(jnp.abs(error) + 0.3),
-            jnp.log(context.groups.weight) / 2,
-            jnp.arcsinh(y),
+            xp.arcsinh(error),
+            xp.log(xp.abs(error) + 0.3),
+            xp.log(context.groups.weight) / 2,
+            xp.arcsinh(y),
             on_atom.sum(1),
             *(2 * on_atom[:, end] for end in (0, (knots.share > 0).sum() - 1)),
         )
-        log_noise, shift, *messages = self.amendments(
-            jax.nn.gelu(self.row(around.stacked) + self.own(own) + table[None])
-        ).T
-        return RowNoise(5 * jnp.tanh(log_noise / 3), shift * size**1.5 / (size + 0.02), 4 * jnp.column_stack(messages))
+        log_noise, shift, *messages = self.amendments(gelu(self.row(around.stacked) + self.own(own) + table[None])).T
+        return RowNoise(5 * xp.tanh(log_noise / 3), shift * size**1.5 / (size + 0.02), 4 * xp.column_stack(messages))

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from tfmjax.model.arrays import masked_mean, take
+from tfmjax.model.backend import scan, stop_gradient, xp
 from tfmjax.model.context import Context
 from tfmjax.model.regression import Prediction
 from tfmjax.model.targets import Warp
@@ -30,21 +29,21 @@ class ErrorScale(NamedTuple):
 
 def few_rows_error(rows: Array) -> Array:
     """The kernel can explain a handful of rows almost exactly, and their errors then mean little."""
-    return 2 * jnp.exp(-rows / 6)
+    return 2 * xp.exp(-rows / 6)
 
 
 def left_out_errors(context: Context, mean: Array, warp: Array) -> Float[Array, " rows"]:
     """A mean beyond a cap is no error for a row at the cap."""
     warped, valid = context.outcomes.warped[:, warp], context.outcomes.valid
-    ends = jnp.stack([jnp.min(warped, where=valid, initial=0), jnp.max(warped, where=valid, initial=0)])
-    return warped - jnp.clip(mean, *jnp.where(jnp.isinf(context.target.limits), context.target.limits, ends))
+    ends = xp.stack([xp.min(warped, where=valid, initial=0), xp.max(warped, where=valid, initial=0)])
+    return warped - xp.clip(mean, *xp.where(xp.isinf(context.target.limits), context.target.limits, ends))
 
 
 def blend(prediction: Prediction, global_mean: Float[Array, " rows"], warp: Warp, weight: Array) -> Prediction:
     """Moves a local expert's means towards the sparse GP's, where there is one."""
 
     def towards(mean: Array, other: Array) -> Array:
-        return mean + weight * jnp.where(jnp.isfinite(other - mean), other - mean, 0)
+        return mean + weight * xp.where(xp.isfinite(other - mean), other - mean, 0)
 
     means = prediction.means
     means = means._replace(
@@ -58,15 +57,15 @@ def measure_errors(context: Context, left_out: Prediction, warp: Array, noise: A
 
     def mean_error(weight: Array) -> Array:
         mean = blend(left_out, context.global_mean, chosen, weight).means.warped
-        return masked_mean(jnp.abs(left_out_errors(context, mean, warp)), valid)
+        return masked_mean(xp.abs(left_out_errors(context, mean, warp)), valid)
 
-    weights = jnp.linspace(0, 1, 11, dtype=left_out.variance.dtype)
-    errors = jax.vmap(mean_error)(weights) + 1e-6
+    weights = xp.linspace(0, 1, 11, dtype=left_out.variance.dtype)
+    errors = scan(lambda _, weight: (None, mean_error(weight)), None, weights)[1] + 1e-6
     best = (errors * (1 - _OPTIMISM * weights)).argmin()
     size = errors[best] + few_rows_error(valid.sum().astype(errors.dtype))
-    logs = jnp.log(left_out.variance)
+    logs = xp.log(left_out.variance)
     log_variance = masked_mean(logs, valid)
-    usual = jnp.exp(log_variance + _USUAL * jnp.sqrt(masked_mean((logs - log_variance) ** 2, valid)))
+    usual = xp.exp(log_variance + _USUAL * xp.sqrt(masked_mean((logs - log_variance) ** 2, valid)))
     distinct = context.duplicates.distinct.sum().astype(size.dtype)
     blending = weights[best], errors[0] / errors[best]
-    return ErrorScale(chosen, size, log_variance, usual, distinct, jax.lax.stop_gradient(noise), *blending)
+    return ErrorScale(chosen, size, log_variance, usual, distinct, stop_gradient(noise), *blending)

@@ -2,12 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax.scipy.special import ndtri
 from jaxtyping import Array, Bool, Float, Int
 
 from tfmjax.model.arrays import masked_mean, side_by_side, single
+from tfmjax.model.backend import masked, search_rows, special, top_k, xp
 
 RAMPS = 8
 BASES = RAMPS + 4  # z-score, normal score, ramps along the rank, the best single split, missingness
@@ -33,7 +31,7 @@ class Features(NamedTuple):
     @property
     def softened(self) -> Float[Array, "rows columns bases"]:
         """Bases for the networks, which outliers must not swamp."""
-        return _SOFT_LIMIT * jnp.tanh(single(self.bases) / _SOFT_LIMIT)
+        return _SOFT_LIMIT * xp.tanh(single(self.bases) / _SOFT_LIMIT)
 
 
 class Columns(NamedTuple):
@@ -53,50 +51,46 @@ class Columns(NamedTuple):
 
 def _bounds(ordered: Array, values: Array) -> tuple[Array, Array]:
     """For each column, how many context values lie below each value, and how many at or below it."""
-    left, right = (
-        jax.vmap(lambda a, v, side=side: jnp.searchsorted(a, v, side=side))(ordered, values)
-        for side in ("left", "right")
-    )
-    return left, right
+    return search_rows(ordered, values, "left"), search_rows(ordered, values, "right")
 
 
 def rank_codes(ordered: Float[Array, "columns rows"], x: Float[Array, "queries columns"]) -> Array:
     """Twice the mid-rank. A value shares its code with a context value only if the two are equal."""
     left, right = _bounds(ordered, x.T)
-    return jnp.where(jnp.isnan(x), MISSING, (left + right).T).astype(jnp.int32)
+    return xp.where(xp.isnan(x), MISSING, (left + right).T).astype(xp.int32)
 
 
 def _raw_bases(columns: Columns, x: Array, codes: Array) -> Array:
-    rank = (jnp.maximum(codes, 0).astype(x.dtype) + 1) / (2 * columns.count[None] + 2)
-    places = (jnp.arange(RAMPS, dtype=x.dtype) + 0.5) / RAMPS
-    ramps = jnp.tanh(RAMPS * (rank[..., None] - places[None, None]))
+    rank = (xp.maximum(codes, 0).astype(x.dtype) + 1) / (2 * columns.count[None] + 2)
+    places = (xp.arange(RAMPS, dtype=x.dtype) + 0.5) / RAMPS
+    ramps = xp.tanh(RAMPS * (rank[..., None] - places[None, None]))
     z = (x - columns.centre[None]) / columns.scale[None]
-    others = jnp.stack([z, ndtri(rank), (x > columns.split[None]).astype(x.dtype)], axis=-1)
-    return jnp.concatenate([others, ramps, jnp.isnan(x)[..., None].astype(x.dtype)], axis=-1)
+    others = xp.stack([z, special.ndtri(rank), (x > columns.split[None]).astype(x.dtype)], axis=-1)
+    return xp.concatenate([others, ramps, xp.isnan(x)[..., None].astype(x.dtype)], axis=-1)
 
 
 def _known(x: Array) -> Array:
     """Which bases have a value: a missing cell has only its missingness."""
-    return ~jnp.isnan(x)[..., None] | (jnp.arange(BASES) == BASES - 1)[None, None]
+    return ~xp.isnan(x)[..., None] | (xp.arange(BASES) == BASES - 1)[None, None]
 
 
 def expand(columns: Columns, x: Float[Array, "rows columns"], codes: Int[Array, "rows columns"]) -> Features:
     bases = (_raw_bases(columns, x, codes) - columns.basis_mean[None]) * columns.basis_gain[None]
     levels = codes[:, columns.slot_columns.argmax(1)] == columns.slot_code[None]
-    listed = levels.astype(jnp.float32) @ columns.slot_columns.astype(jnp.float32) > 0.5
+    listed = levels.astype(xp.float32) @ columns.slot_columns.astype(xp.float32) > 0.5
     unlisted = columns.slot_columns.any(0)[None] & ~listed & (codes != MISSING)
-    return Features(jnp.where(_known(x), bases, 0), levels, unlisted)
+    return Features(masked(bases, _known(x)), levels, unlisted)
 
 
 def _best_split(ordered: Array, score: Array, count: Array) -> Array:
     """The threshold in each column that best separates the scores, which come in the column's order."""
-    below = jnp.arange(1, ordered.shape[1], dtype=ordered.dtype)[None]
+    below = xp.arange(1, ordered.shape[1], dtype=ordered.dtype)[None]
     above = count[:, None] - below
-    running = jnp.cumsum(score, axis=1)
-    excess = running[:, :-1] - below * running[:, -1:] / jnp.maximum(count[:, None], 1)
+    running = xp.cumsum(score, axis=1)
+    excess = running[:, :-1] - below * running[:, -1:] / xp.maximum(count[:, None], 1)
     possible = (above > 0) & (ordered[:, 1:] > ordered[:, :-1])
-    best = jnp.where(possible, excess**2 / ((below + 4) * (above + 4)), -1).argmax(1)[:, None]
-    return jnp.take_along_axis(ordered[:, 1:] + ordered[:, :-1], best, axis=1)[:, 0] / 2
+    best = xp.where(possible, excess**2 / ((below + 4) * (above + 4)), -1).argmax(1)[:, None]
+    return xp.take_along_axis(ordered[:, 1:] + ordered[:, :-1], best, axis=1)[:, 0] / 2
 
 
 def level_priority(repeats: Any, distinct: Any, count: Any, categorical: Any) -> Any:
@@ -111,11 +105,11 @@ def level_priority(repeats: Any, distinct: Any, count: Any, categorical: Any) ->
 
 def _slots(priority: Array, codes: Array, slots: int) -> tuple[Array, Array]:
     columns, rows = priority.shape
-    top, where = jax.lax.top_k(jnp.pad(priority.ravel(), (0, slots + 1)).astype(jnp.float32), slots + 1)
+    top, where = top_k(xp.pad(priority.ravel(), (0, slots + 1)).astype(xp.float32), slots + 1)
     # Levels tied at the cut all stay out, or the order of the columns would choose among them.
     used, where = top[:-1] > top[-1], where[:-1]
-    slot_columns = used[:, None] & ((where // rows)[:, None] == jnp.arange(columns, dtype=where.dtype)[None])
-    return slot_columns, jnp.where(used, codes.ravel()[where], MISSING - 1).astype(jnp.int32)
+    slot_columns = used[:, None] & ((where // rows)[:, None] == xp.arange(columns, dtype=where.dtype)[None])
+    return slot_columns, xp.where(used, codes.ravel()[where], MISSING - 1).astype(xp.int32)
 
 
 def describe_columns(
@@ -125,18 +119,20 @@ def describe_columns(
 
     `score` is the target's normal score, and `x` is NaN in the rows that are not `valid`.
     """
-    present = ~jnp.isnan(x)
-    scores = jnp.where(present, score[:, None], 0).T
-    ordered, scores = jax.lax.sort((jnp.where(present, x, jnp.inf).T, scores), num_keys=1)
+    present = ~xp.isnan(x)
+    scores = xp.where(present, score[:, None], 0).T
+    filled = xp.where(present, x, xp.inf).T
+    order = xp.argsort(filled, axis=1, stable=False)
+    ordered, scores = (xp.take_along_axis(values, order, axis=1) for values in (filled, scores))
     count, rows = present.sum(0).astype(x.dtype), valid.sum().astype(x.dtype)
-    place = jnp.arange(len(x), dtype=jnp.int32)[None]
-    first = jnp.isfinite(ordered) & ((place == 0) | (ordered != jnp.roll(ordered, 1, axis=1)))
+    place = xp.arange(len(x), dtype=xp.int32)[None]
+    first = xp.isfinite(ordered) & ((place == 0) | (ordered != xp.roll(ordered, 1, axis=1)))
     distinct = first.sum(1).astype(x.dtype)
     left, right = _bounds(ordered, ordered)
-    repeats = jnp.where(first, right - left, 0).astype(x.dtype)
+    repeats = xp.where(first, right - left, 0).astype(x.dtype)
     live = (distinct > 1) | ((count > 0) & (count < rows))
     centre = masked_mean(x, present)
-    scale = jnp.where(distinct > 1, jnp.sqrt(masked_mean((x - centre[None]) ** 2, present)) + 1e-30, 1)
+    scale = xp.where(distinct > 1, xp.sqrt(masked_mean((x - centre[None]) ** 2, present)) + 1e-30, 1)
     slotted = _slots(level_priority(repeats, distinct, count, categorical), left + right, slots)
     split = _best_split(ordered, scores, count)
     columns = Columns(ordered, count, live, centre, scale, split, centre, centre, *slotted)
@@ -144,8 +140,8 @@ def describe_columns(
     codes = rank_codes(ordered, x)
     raw, known = _raw_bases(columns, x, codes), _known(x) & valid[:, None, None]
     mean = masked_mean(raw, known)
-    deviation = jnp.sqrt(masked_mean((raw - mean[None]) ** 2, known))
-    gain = jnp.where(live[:, None] & (deviation > 1e-5), 1 / (deviation + _LEAST_DEVIATION), 0)
+    deviation = xp.sqrt(masked_mean((raw - mean[None]) ** 2, known))
+    gain = xp.where(live[:, None] & (deviation > 1e-5), 1 / (deviation + _LEAST_DEVIATION), 0)
     columns = columns._replace(basis_mean=mean, basis_gain=gain)
     features = expand(columns, x, codes)
 
@@ -153,14 +149,14 @@ def describe_columns(
     z = features.z_score
     summary = side_by_side(
         3 * correlation,
-        jnp.arcsinh(jnp.abs(correlation) * jnp.sqrt(rows)) / 2,
+        xp.arcsinh(xp.abs(correlation) * xp.sqrt(rows)) / 2,
         categorical,
-        jnp.log1p(distinct) / jnp.log1p(rows),
+        xp.log1p(distinct) / xp.log1p(rows),
         4 / (distinct + 2),
         1 - count / rows,
         repeats.max(1) / rows,
         masked_mean(features.unlisted.astype(x.dtype), valid) + columns.slot_columns.any(0).astype(x.dtype),
-        jnp.arcsinh(masked_mean(z**3, valid)) / 2,
-        jnp.log1p(masked_mean(z**4, valid)) / 2 - 0.5,
+        xp.arcsinh(masked_mean(z * z**2, valid)) / 2,
+        xp.log1p(masked_mean((z**2) ** 2, valid)) / 2 - 0.5,
     )
     return columns, codes, features, summary

@@ -7,15 +7,15 @@ knots, for atoms and for several modes.
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 from scipy.special import ndtri
 
-from tfmjax.model.arrays import single
+from tfmjax.model.arrays import exact_products, single
+from tfmjax.model.backend import special, stop_gradient, xp
 from tfmjax.model.errors import ErrorScale, few_rows_error
-from tfmjax.model.layers import HEADS, MLP, Dense, rms_norm
+from tfmjax.model.layers import HEADS, MLP, Dense, gelu, rms_norm, softmax
 from tfmjax.model.ramps import sum_of_ramps
 from tfmjax.model.targets import Knots
 from tfmjax.scores import LEVELS
@@ -49,19 +49,19 @@ class HeadInputs(NamedTuple):
 
 def _knot_quantiles(probability: Float[Array, "queries knots"], knots: Knots) -> Float[Array, "queries levels"]:
     """Rises from each knot to the next: at once between atoms, and across half of each one's mass otherwise."""
-    below = jnp.cumsum(probability, axis=1)[:, :-1]
+    below = xp.cumsum(probability, axis=1)[:, :-1]
     # A ramp spans at least two levels, so that its place has a gradient.
     margin = probability * (1 - knots.atom[None]) / 2 + 1e-3
     start, steepness = below - margin[:, :-1], 1 / (margin[:, :-1] + margin[:, 1:])
-    return single(knots.values[0]) + sum_of_ramps(start, steepness, single(jnp.diff(knots.values)))
+    return single(knots.values[0]) + sum_of_ramps(start, steepness, single(xp.diff(knots.values)))
 
 
 def _novelty(inputs: HeadInputs, scale: ErrorScale) -> Float[Array, "queries 1"]:
     """The standard deviation that a query has beyond any that the context's own errors could show."""
-    excess = jnp.exp(scale.log_variance + 2 * inputs.log_spread) - scale.usual_variance
-    sparse = jnp.maximum(few_rows_error(scale.distinct_rows) - scale.size, 0)
-    rounding = _ROUNDING * (1 + jnp.abs(inputs.centre))
-    return jnp.where(inputs.has_duplicates, 0, jnp.sqrt(jnp.maximum(excess, 0) + sparse**2 + rounding**2))[:, None]
+    excess = xp.exp(scale.log_variance + 2 * inputs.log_spread) - scale.usual_variance
+    sparse = xp.maximum(few_rows_error(scale.distinct_rows) - scale.size, 0)
+    rounding = _ROUNDING * (1 + xp.abs(inputs.centre))
+    return xp.where(inputs.has_duplicates, 0, xp.sqrt(xp.maximum(excess, 0) + sparse**2 + rounding**2))[:, None]
 
 
 class Head(nnx.Module):
@@ -73,25 +73,25 @@ class Head(nnx.Module):
     def _probability(self, inputs: HeadInputs, weights: Array, edges: Array, knots: Knots) -> Array:
         """`edges` lie midway between the knots, in units of the forecast's spread about its centre."""
         real, prior = knots.share > 0, knots.share[None]
-        cdf = jnp.where(real[None, 1:], jax.nn.sigmoid(2 * jnp.arcsinh(edges)), 1)
-        around = jnp.diff(jnp.pad(cdf, ((0, 0), (1, 1)), constant_values=((0, 0), (0, 1))))
+        cdf = xp.where(real[None, 1:], special.expit(2 * xp.arcsinh(edges)), 1)
+        around = xp.diff(xp.pad(cdf, ((0, 0), (1, 1)), constant_values=((0, 0), (0, 1))))
         regressed = single(inputs.regressed)
         evidence = [
-            jnp.log(jnp.maximum(around, 0) + 1e-5),
-            jnp.log(0.03 * jax.nn.softplus((jnp.clip(regressed, -1, 2) - 0.03) / 0.03) + 1e-4),
-            *jnp.log(inputs.attended.swapaxes(0, 1) + 1e-4),
-            4 * jnp.clip(regressed, -1, 2),
+            xp.log(xp.maximum(around, 0) + 1e-5),
+            xp.log(0.03 * xp.log1p(xp.exp((xp.clip(regressed, -1, 2) - 0.03) / 0.03)) + 1e-4),
+            *xp.log(inputs.attended.swapaxes(0, 1) + 1e-4),
+            4 * xp.clip(regressed, -1, 2),
             4 * inputs.duplicated,
-            *(jnp.broadcast_to(each, around.shape) for each in (jnp.log(prior + 1e-5), 2 * knots.atom[None])),
-            jnp.broadcast_to(jnp.abs(4 * jnp.cumsum(prior, axis=1) - 2 * prior - 2), around.shape),
+            *(xp.broadcast_to(each, around.shape) for each in (xp.log(prior + 1e-5), 2 * knots.atom[None])),
+            xp.broadcast_to(xp.abs(4 * xp.cumsum(prior, axis=1) - 2 * prior - 2), around.shape),
         ]
-        stacked, tokens = jnp.stack(evidence, axis=-1), rms_norm(inputs.tokens)
-        gain, bias, out = jnp.split(self.knot_context(tokens)[:, None], 3, axis=-1)
+        stacked, tokens = xp.stack(evidence, axis=-1), rms_norm(inputs.tokens)
+        gain, bias, out = xp.split(self.knot_context(tokens)[:, None], 3, axis=-1)
         kernel = self.knot.kernel[...][None] * (1 + gain)
-        hidden = jax.nn.gelu(jnp.einsum("qkf,qfh->qkh", stacked / 3, kernel) + bias + self.knot.bias[...][None, None])
-        weights = weights + jnp.array([_KNOT_WEIGHTS], jnp.float32)
-        logits = (stacked * weights[:, None]).sum(-1) + (hidden * out).sum(-1) / 8
-        return jax.nn.softmax(jnp.where(real[None], logits, -1e9))
+        hidden = gelu(stacked / 3 @ kernel + bias + self.knot.bias[...][None, None])
+        weights = weights + xp.array([_KNOT_WEIGHTS], xp.float32)
+        logits = (stacked @ weights[..., None] + hidden @ out.swapaxes(1, 2) / 8)[..., 0]
+        return softmax(xp.where(real[None], logits, -1e9))
 
     def __call__(self, inputs: HeadInputs, scale: ErrorScale, knots: Knots) -> Float[Array, "queries levels"]:
         """Quantiles of the standardised target."""
@@ -100,24 +100,24 @@ class Head(nnx.Module):
     def outputs(self, inputs: HeadInputs, scale: ErrorScale, knots: Knots) -> tuple[Array, Array]:
         """The quantiles, and each knot's probability."""
         out = self.out(rms_norm(inputs.tokens))
-        shift, widen, blend, skip, slopes, weights = jnp.split(out, np.cumsum([1, 1, 1, HEADS, _SEGMENTS]), axis=1)
+        shift, widen, blend, skip, slopes, weights = xp.split(out, np.cumsum([1, 1, 1, HEADS, _SEGMENTS]), axis=1)
         scale = jax.tree.map(single, scale)
-        warp, size, novelty = scale.warp, scale.size, jax.lax.stop_gradient(_novelty(inputs, scale))
-        spread = size * jnp.exp(jnp.clip(2 * widen, -9, 5) + _VARIANCE_SHARE * inputs.log_spread[:, None])
+        warp, size, novelty = scale.warp, scale.size, stop_gradient(_novelty(inputs, scale))
+        spread = size * xp.exp(xp.clip(2 * widen, -9, 5) + _VARIANCE_SHARE * inputs.log_spread[:, None])
         correction = size * (skip * inputs.errors).sum(1, keepdims=True) + spread * shift
         centre = single(inputs.centre)[:, None] + correction
-        shape = jnp.matmul(_DEVIATION_PER_ERROR * jnp.exp(jnp.clip(2 * slopes, -9, 6)), _RAMPS, precision="highest")
+        shape = exact_products(xp.matmul)(_DEVIATION_PER_ERROR * xp.exp(xp.clip(2 * slopes, -9, 6)), _RAMPS)
         smooth = warp.invert(
-            centre + np.sign(_NORMAL) * jnp.sqrt((spread * shape) ** 2 + (novelty * _NORMAL) ** 2 + 1e-30)
+            centre + np.sign(_NORMAL) * xp.sqrt((spread * shape) ** 2 + (novelty * _NORMAL) ** 2 + 1e-30)
         )
 
         edges = warp.apply(single(knots.values[1:] + knots.values[:-1]) / 2)
         probability = self._probability(inputs, weights, (edges[None] - centre) / (spread + 1e-3), knots)
         # Knots that are not atoms are too coarse for a precise fit, and none serves a query that is far from them.
         atomic, places = knots.share @ knots.atom, warp.apply(single(knots.values))
-        within = jnp.clip(centre, places[0], places[-1])
-        beyond = jnp.maximum(jnp.abs(centre - within) - 1, 0)
-        between = jnp.maximum(jnp.abs(within - places[None]).min(1, keepdims=True) / size - FAR_FROM_KNOTS, 0)
-        far = 4 * beyond + jax.lax.stop_gradient(atomic * between) + jnp.log1p((novelty / size) ** 2)
-        share = jax.nn.sigmoid(5 * blend - 1.5 + 3 * atomic + 1.5 * (1 - atomic) * jnp.log(size) - far)
+        within = xp.clip(centre, places[0], places[-1])
+        beyond = xp.maximum(xp.abs(centre - within) - 1, 0)
+        between = xp.maximum(xp.abs(within - places[None]).min(1, keepdims=True) / size - FAR_FROM_KNOTS, 0)
+        far = 4 * beyond + stop_gradient(atomic * between) + xp.log1p((novelty / size) ** 2)
+        share = special.expit(5 * blend - 1.5 + 3 * atomic + 1.5 * (1 - atomic) * xp.log(size) - far)
         return (1 - share) * smooth + share * _knot_quantiles(probability, knots), probability

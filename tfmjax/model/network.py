@@ -3,20 +3,21 @@
 from typing import NamedTuple
 
 import chex
-import jax
-import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
 from tfmjax.model import duplicates, regression, tokens
 from tfmjax.model.arrays import cast, exact_products, select, side_by_side, single, take
-from tfmjax.model.attention import KeyRows, KeysValues, Positions, RowBlock, log_distances
+from tfmjax.model.attention import KeyRows, KeysValues, Positions, RowBlock, separation
+from tfmjax.model.backend import each, scan, xp
 from tfmjax.model.config import ModelConfig
 from tfmjax.model.context import Context, prepare
 from tfmjax.model.deep_kernel import DeepKernel
 from tfmjax.model.errors import ErrorScale, blend, measure_errors
 from tfmjax.model.features import BASES, Columns, Features, expand, rank_codes
 from tfmjax.model.gp.kernel import Distances
+from tfmjax.model.gp.linalg import spans
 from tfmjax.model.gp.updates import UpdateState, draw_samples, fit_first_stage, run_updates
 from tfmjax.model.head import Head, HeadInputs
 from tfmjax.model.hyperparameter_network import HyperparameterNetwork
@@ -62,17 +63,17 @@ class Model(nnx.Module):
 
     def __call__(self, table: Table) -> Float[Array, "queries levels"]:
         """All stages in one program. `tfmjax.inference` compiles them apart, and picks a precision between."""
-        x, y = (jnp.asarray(array, jnp.result_type(float)) for array in (table.x, table.y))
-        context = prepare(x, y, table.categorical, jnp.ones_like(y), jnp.nan * y, slots=self.config.level_slots)
+        x, y = (xp.asarray(array, xp.result_type(float)) for array in (table.x, table.y))
+        context = prepare(x, y, table.categorical, xp.ones_like(y), xp.nan * y, slots=self.config.level_slots)
         updates = run_updates(draw_samples(context, self.config)) if self.config.solver else None
         cache = self.encode(context, updates)
         quantiles = self.head(self.decode(cache, table.query_x), cache.gp.scale, cache.target.knots)
-        quantiles = jnp.clip(quantiles, *single(cache.target.limits))
+        quantiles = xp.clip(quantiles, *single(cache.target.limits))
         return single(cache.target.centre) + single(cache.target.scale) * quantiles
 
     def encode(self, context: Context, updates: UpdateState | None) -> ContextCache:
         """Runs in the precision of the updates. The columns keep theirs, so that only equal rows are duplicates."""
-        columns, context = context.columns, cast(context, updates.projection.dtype if updates else jnp.float32)
+        columns, context = context.columns, cast(context, updates.projection.dtype if updates else xp.float32)
         gp = self._fit_gp(context, updates)
         estimate = tokens.estimate(gp.left_out, tokens.left_out_statistics(context, gp.warp), gp.scale)
         labels, values = tokens.labels(context, gp.left_out.means.warped, estimate.centre, gp.scale, gp.warp)
@@ -92,21 +93,20 @@ class Model(nnx.Module):
     ) -> HeadInputs:
         """No query affects another. With `leave_out`, none sees its duplicates, so context rows can be queries."""
         chex.assert_shape(x, (None, len(cache.columns.live)))
-        x = jnp.asarray(x, cache.columns.centre.dtype)
+        x = xp.asarray(x, cache.columns.centre.dtype)
         codes = rank_codes(cache.columns.ordered, x)
         features = cast(expand(cache.columns, x, codes), cache.gp.scale.size.dtype)
         prediction, distances = self._predict_gp(cache, features, global_mean)
 
         group, found = duplicates.find(cache.duplicates, codes, cache.columns.live)
-        seen = found & jnp.logical_not(leave_out)
+        seen = found & xp.logical_not(leave_out)
         prediction = select(found, take(cache.gp.left_out, group), prediction)
         statistics, knots = select(seen, take((cache.group_statistics, cache.group_knots), group))
         estimate = tokens.estimate(prediction, statistics, cache.gp.scale)
         rows = self.tokens(features, estimate, cache.gp.embedding)
 
-        far = log_distances(distances, jnp.where(found & ~seen, group, -1), cache.key_rows)
-        centre, size = single(estimate.centre), single(cache.gp.scale.size)
-        positions = Positions(far, single(prediction.means.score), cache.key_rows.score, centre, size)
+        apart = separation(distances, prediction.means.score, xp.where(found & ~seen, group, -1), cache.key_rows)
+        positions = Positions(apart, centre := single(estimate.centre), single(cache.gp.scale.size))
         rows, errors, attended = self._cross_attention(rows, positions, cache)
         return HeadInputs(
             rows, centre, estimate.log_spread, errors, attended, single(prediction.means.knots), knots, seen
@@ -117,8 +117,8 @@ class Model(nnx.Module):
         live = context.columns.live
         if updates is None:
             table, columns = self.steering.attend(context)
-            fitted, left_out, warp = None, Prediction.blank(len(context.global_mean)), jnp.int32(0)
-            noise, trend = jnp.ones((), jnp.float32), jnp.zeros((len(live), BASES), jnp.float32)
+            fitted, left_out, warp = None, Prediction.blank(len(context.global_mean)), xp.int32(0)
+            noise, trend = xp.ones((), xp.float32), xp.zeros((len(live), BASES), xp.float32)
         else:
             first = fit_first_stage(context, updates)
             table, columns, hyperparameters = self.steering(context, first)
@@ -146,23 +146,28 @@ class Model(nnx.Module):
     ) -> tuple[Array, KeysValues]:
         """The context's order is random, so its first rows are a fair sample for all of them to attend to."""
         chex.assert_shape(rows, (len(values), self.config.width))
-        first, own = slice(self.config.peers), jnp.arange(len(rows), dtype=jnp.int32)
+        first, own = slice(self.config.peers), xp.arange(len(rows), dtype=xp.int32)
         sample = take(key_rows._replace(label=own), first)
-        distances = regression.distances_to_first(gp.regression, len(sample.valid)) if gp.regression else None
-        far = log_distances(distances, own, sample)
-        positions = Positions(far, key_rows.score, sample.score, single(estimate.centre), single(gp.scale.size))
+
+        def locate(span: slice) -> tuple[slice, Positions]:
+            distances = regression.distances_among(gp.regression, span, first) if gp.regression else None
+            apart = separation(distances, key_rows.score[span], own[span], sample)
+            return span, Positions(apart, single(estimate.centre[span]), single(gp.scale.size))
+
+        runs = each(locate, spans(len(rows)))
 
         def layer(rows: Array, block: RowBlock) -> tuple[Array, KeysValues]:
             memory = block.keys_values(rows, values)
-            return block(rows, positions, jax.tree.map(lambda field: field[:, first], memory))[0], memory
+            peers = take(memory, np.s_[:, first])
+            return xp.vstack(each(lambda run: block(rows[run[0]], run[1], peers)[0], runs)), memory
 
-        return jax.lax.scan(layer, rows, self.blocks)
+        return scan(layer, rows, self.blocks)
 
     def _cross_attention(self, rows: Array, positions: Positions, cache: ContextCache) -> tuple[Array, Array, Array]:
-        chex.assert_shape(positions.log_distances, (len(rows), len(cache.key_rows.valid)))
+        chex.assert_shape(positions.separation, (len(rows), 3, len(cache.key_rows.valid)))
 
         def layer(rows: Array, inputs: tuple[RowBlock, KeysValues]) -> tuple[Array, None]:
             block, memory = inputs
             return block(rows, positions, memory)[0], None
 
-        return self.last_block(jax.lax.scan(layer, rows, (self.blocks, cache.layers))[0], positions, cache.last_layer)
+        return self.last_block(scan(layer, rows, (self.blocks, cache.layers))[0], positions, cache.last_layer)

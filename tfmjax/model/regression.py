@@ -2,20 +2,27 @@
 
 from typing import NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from tfmjax.model.arrays import clip_gradient, exact_products, single, take
+from tfmjax.model.backend import each, stop_gradient, xp
 from tfmjax.model.context import Context
 from tfmjax.model.deep_kernel import MESSAGES, DeepKernel
 from tfmjax.model.features import Features
 from tfmjax.model.gp import kernel as kernels
+from tfmjax.model.gp import linalg
 from tfmjax.model.gp.kernel import Distances, Hyperparameters, Kernel, Points, locate
 from tfmjax.model.gp.marginal_likelihood import Means
 from tfmjax.model.gp.posterior import Posterior, condition, predict
 from tfmjax.model.gp.updates import FirstStage
-from tfmjax.model.residuals import NEIGHBOURHOOD, Residuals, describe_residuals, neighbourhood, summarise
+from tfmjax.model.residuals import (
+    NEIGHBOURHOOD,
+    Residuals,
+    describe_residuals,
+    nearby_moments,
+    neighbourhood,
+    summarise,
+)
 from tfmjax.model.targets import KNOTS, UNWARPED
 
 
@@ -30,7 +37,7 @@ class Outputs(NamedTuple):
 
     @classmethod
     def split(cls, matrix: Float[Array, "rows outputs"]) -> Self:
-        targets, messages, knots = jnp.split(matrix, [3, 3 + MESSAGES], axis=1)
+        targets, messages, knots = xp.split(matrix, [3, 3 + MESSAGES], axis=1)
         return cls(*targets.T, messages=messages, knots=knots)  # type: ignore[misc]
 
 
@@ -43,8 +50,8 @@ class Prediction(NamedTuple):
     @classmethod
     def blank(cls, rows: int) -> Self:
         """What stands in for the GP when it is off."""
-        means, around = (jnp.zeros((rows, width), jnp.float32) for width in (3 + MESSAGES + KNOTS, NEIGHBOURHOOD))
-        return cls(Outputs.split(means), jnp.ones(rows, jnp.float32), jnp.zeros(rows, jnp.float32), around)
+        means, around = (xp.zeros((rows, width), xp.float32) for width in (3 + MESSAGES + KNOTS, NEIGHBOURHOOD))
+        return cls(Outputs.split(means), xp.ones(rows, xp.float32), xp.zeros(rows, xp.float32), around)
 
 
 class Regression(NamedTuple):
@@ -67,20 +74,25 @@ def fit_regression(
     y, means, bases = groups.warped[:, first.evidence.warp], first.evidence.left_out, context.features.softened
     first_points = locate(first.inputs, first.kernel)
     residuals = describe_residuals(y - means.warped, means, bases, used)
-    distance = single(kernels.summed_distances(first_points, first.kernel))
-    around = take(neighbourhood(residuals, means, bases, distance, left_out=True), representative)
 
-    table_token = network.table(jnp.concatenate([table_token, summarise(residuals, around, used)]))
+    def nearby(span: slice) -> Array:
+        distance = kernels.summed_distances(take(first_points, span), first_points, first.kernel)
+        return nearby_moments(residuals, single(distance), span)
+
+    moments = xp.vstack(each(nearby, linalg.spans(len(y))))
+    around = take(neighbourhood(residuals, means, bases, moments, left_out=True), representative)
+
+    table_token = network.table(xp.concatenate([table_token, summarise(residuals, around, used)]))
     deep = network(around, table_token, residuals)
     logs, row = clip_gradient((logs, network.noise(around, table_token, residuals, context, y)), 1.0)
 
     kernel = kernels.make_kernel(logs, context.columns)
-    noise = jnp.exp(row.log_noise.astype(y.dtype)) * (kernel.nugget + kernel.noise / groups.weight)
+    noise = xp.exp(row.log_noise.astype(y.dtype)) * (kernel.nugget + kernel.noise / groups.weight)
     outputs = Outputs(
         y + row.shift, groups.warped[:, UNWARPED], groups.score, row.messages.astype(y.dtype), groups.knot
     )
     posterior, left_out, variance = condition(
-        locate(first.inputs, kernel, deep), kernel, jnp.column_stack(outputs), noise, used
+        locate(first.inputs, kernel, deep), kernel, xp.column_stack(outputs), noise, used
     )
     first_parts = first.state.projection, first_points, first.kernel, first.evidence.coefficients
     prediction = Prediction(
@@ -94,10 +106,11 @@ def predict_queries(network: DeepKernel, fitted: Regression, features: Features)
     """The prediction for each query, and its squared distances from the context's rows."""
     inputs, coefficients = kernels.make_inputs(features, fitted.projection), fitted.first_coefficients
     first = kernels.covariance(locate(inputs, fitted.first_kernel), fitted.first_points, fitted.first_kernel)
-    (warped, score), (alpha, _) = (first.total @ coefficients).T, coefficients.T
-    means = Means(warped, score, jnp.column_stack([part @ alpha for part in first.parts]))
+    parts = xp.stack([part @ coefficients for part in first.parts], axis=-1)
+    warped, score = (parts.sum(-1) + kernels.MEAN_VARIANCE * coefficients.sum(0)[None]).T
+    nearby = nearby_moments(fitted.residuals, single(xp.add(*first.distances)))
     around = neighbourhood(
-        fitted.residuals, means, features.softened, single(jnp.add(*first.distances)), left_out=False
+        fitted.residuals, Means(warped, score, parts[:, 0]), features.softened, nearby, left_out=False
     )
 
     points = locate(inputs, fitted.posterior.kernel, network(around, fitted.table_token, fitted.residuals))
@@ -106,7 +119,7 @@ def predict_queries(network: DeepKernel, fitted: Regression, features: Features)
 
 
 @exact_products
-def distances_to_first(fitted: Regression, rows: int) -> Distances:
-    """The squared distances of all context rows from the first `rows` of them."""
+def distances_among(fitted: Regression, left: slice, right: slice) -> Distances:
+    """The squared distances between two runs of the context's rows."""
     points = fitted.posterior.points
-    return jax.lax.stop_gradient(kernels.distances(points, take(points, slice(rows)), fitted.posterior.kernel))
+    return stop_gradient(kernels.distances(take(points, left), take(points, right), fitted.posterior.kernel))

@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from tfmjax.model.arrays import masked_mean, side_by_side, single
+from tfmjax.model.backend import add_at, xp
 from tfmjax.model.gp.marginal_likelihood import Means
+from tfmjax.model.layers import softmax
 
 _BINS = 10
 NEIGHBOURHOOD = _BINS + 13
@@ -45,50 +46,58 @@ class Neighbourhood(NamedTuple):
 
 
 def _bins(means: Means) -> Array:
-    places = jnp.linspace(-2.0, 2.0, _BINS, dtype=jnp.float32)
-    return jax.nn.softmax(-4 * (jnp.clip(single(means.score[:, None]), -3, 3) - places[None]) ** 2)
+    places = xp.linspace(-2.0, 2.0, _BINS, dtype=xp.float32)
+    return softmax(-4 * (xp.clip(single(means.score[:, None]), -3, 3) - places[None]) ** 2)
 
 
 def _linear_magnitude(residuals: Residuals, bases: Array, own: Array) -> Array:
     """A linear forecast of the residual's log magnitude, less each row's own part in it."""
-    whole = jnp.einsum("rcb,cb->r", bases, residuals.shrinkage * residuals.trend)
-    return whole - own * jnp.einsum("rcb,cb->r", bases**2, residuals.shrinkage)
+    whole = xp.tensordot(bases, residuals.shrinkage * residuals.trend)
+    return whole - own * xp.tensordot(bases**2, residuals.shrinkage)
 
 
 def describe_residuals(residual: Array, means: Means, bases: Array, used: Array) -> Residuals:
-    size = masked_mean(jnp.abs(residual), used) + 1e-7
-    error = jnp.where(used, jnp.clip(single(residual / size), -ERROR_LIMIT, ERROR_LIMIT), 0)
-    moments, magnitude = side_by_side(used, error, jnp.abs(error)), jnp.log(jnp.abs(error) + 0.2)
-    excess = jnp.where(used, magnitude - masked_mean(magnitude, used), 0) / single(used.sum())
-    trend = jnp.einsum("r,rcb->cb", excess, bases)
+    size = masked_mean(xp.abs(residual), used) + 1e-7
+    error = xp.where(used, xp.clip(single(residual / size), -ERROR_LIMIT, ERROR_LIMIT), 0)
+    moments, magnitude = side_by_side(used, error, xp.abs(error)), xp.log(xp.abs(error) + 0.2)
+    excess = xp.where(used, magnitude - masked_mean(magnitude, used), 0) / single(used.sum())
+    trend = xp.tensordot(excess, bases, 1)
     shrinkage = trend**2 / (trend**2 + 8 * (excess**2).sum() + 1e-12)
     residuals = Residuals(size, error, moments, _bins(means).T @ moments, excess, trend, shrinkage)
-    score = jnp.where(used, _linear_magnitude(residuals, bases, excess), 0)
-    slope = jnp.maximum(score @ excess, 0) / (masked_mean(score**2, used) + 1e-6)
+    score = xp.where(used, _linear_magnitude(residuals, bases, excess), 0)
+    slope = xp.maximum(score @ excess, 0) / (masked_mean(score**2, used) + 1e-6)
     return residuals._replace(shrinkage=slope * shrinkage)
 
 
-def neighbourhood(
-    residuals: Residuals, means: Means, bases: Array, distance: Array, *, left_out: bool
-) -> Neighbourhood:
-    bins, others = _bins(means), residuals.moments.T[:1]
-    alike, own = bins @ residuals.bins, jnp.zeros(len(bins), jnp.float32)
+def nearby_moments(residuals: Residuals, distance: Float[Array, "queries rows"], own: slice | None = None) -> Array:
+    """`[queries, 6]`: the moments, summed with two falling powers of the distance. `own` are the queries' rows."""
+    used = residuals.moments[:, 0]
+    count = used.sum() - (0 if own is None else used[own, None])
+    nearness = distance * (xp.maximum(count, 1) / ((distance @ used)[:, None] + 1e-12))
+    nearness += 1e-3
+    nearness = 1 / (nearness * nearness)
+    if own is not None:
+        nearness = add_at(
+            nearness, (diagonal := (xp.arange(len(distance)), xp.arange(own.start, own.stop))), -nearness[diagonal]
+        )
+    return xp.hstack([nearness @ residuals.moments, (nearness * nearness) @ residuals.moments]) + 1e-20
+
+
+def neighbourhood(residuals: Residuals, means: Means, bases: Array, nearby: Array, *, left_out: bool) -> Neighbourhood:
+    bins, used = _bins(means), residuals.moments[:, 0]
+    alike, own, count = bins @ residuals.bins, xp.zeros(len(bins), xp.float32), used.sum()
     if left_out:
-        alike, own = alike - (bins**2).sum(1, keepdims=True) * residuals.moments, residuals.excess
-        others = jnp.where(jnp.eye(len(bins), dtype=bool), 0, others)
-    count = jnp.maximum(others.sum(1, keepdims=True), 1)
-    nearness = others / (distance / ((distance * others).sum(1, keepdims=True) / count + 1e-12) + 1e-3)
-    sums = [alike + jnp.array([_BIN_PRIOR], jnp.float32)]
-    sums += [weights @ residuals.moments + 1e-20 for weights in (nearness * nearness, (nearness * nearness) ** 2)]
+        alike, own, count = alike - (bins**2).sum(1, keepdims=True) * residuals.moments, residuals.excess, count - used
+    sums = [alike + xp.array([_BIN_PRIOR], xp.float32), *xp.split(nearby, 2, axis=1)]
     weight, error, magnitude = zip(*(each.T for each in sums), strict=True)
     return Neighbourhood(
-        single(jnp.arcsinh(means.warped)),
-        side_by_side(jnp.arcsinh(means.score), jnp.arcsinh(means.parts)),
+        single(xp.arcsinh(means.warped)),
+        side_by_side(xp.arcsinh(means.score), xp.arcsinh(means.parts)),
         2 * bins,
         jax.tree.map(lambda total, mass: 2 * total / mass, error, weight),
-        jax.tree.map(lambda total, mass: jnp.log(jnp.maximum(total / mass, 0) + 0.03), magnitude, weight),
-        jnp.log(weight[1] / count[:, 0] + 1e-3) / 4,
-        jnp.arcsinh(2 * _linear_magnitude(residuals, bases, own)),
+        jax.tree.map(lambda total, mass: xp.log(xp.maximum(total / mass, 0) + 0.03), magnitude, weight),
+        xp.log(weight[1] / xp.maximum(count, 1) + 1e-3) / 4,
+        xp.arcsinh(2 * _linear_magnitude(residuals, bases, own)),
     )
 
 
@@ -96,5 +105,5 @@ def summarise(residuals: Residuals, around: Neighbourhood, used: Array) -> Float
     """How large the residuals are, and how well their neighbourhoods foretell their sign and magnitude."""
     (bias_by_mean, *_), (magnitude_by_mean, magnitude_nearby, _) = around.bias, around.log_magnitude
     signs = [masked_mean(feature * residuals.error, used) for feature in (bias_by_mean, magnitude_by_mean)]
-    foretold = jnp.stack([*signs, residuals.excess @ magnitude_nearby])
-    return jnp.append(single(jnp.log(residuals.size)) / 3, jnp.arcsinh(10 * foretold))
+    foretold = xp.stack([*signs, residuals.excess @ magnitude_nearby])
+    return xp.append(single(xp.log(residuals.size)) / 3, xp.arcsinh(10 * foretold))

@@ -2,11 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-from jax.scipy.special import ndtri
 from jaxtyping import Array, Bool, Float, Int
 
 from tfmjax.model.arrays import masked_mean, single
+from tfmjax.model.backend import special, xp
 
 KNOTS = 32
 ATOM_SHARE = 0.02
@@ -29,16 +28,16 @@ class Warp(NamedTuple):
     scale: Array
 
     def apply(self, y: Array) -> Array:
-        bend = jnp.where(self.bend == 0, 1, self.bend)
-        bent = jnp.log1p(jnp.maximum(bend * (y - self.anchor), 0)) / bend
-        return (jnp.where(self.bend == 0, y, bent) - self.centre) / self.scale
+        bend = xp.where(self.bend == 0, 1, self.bend)
+        bent = xp.log1p(xp.maximum(bend * (y - self.anchor), 0)) / bend
+        return (xp.where(self.bend == 0, y, bent) - self.centre) / self.scale
 
     def invert(self, warped: Array) -> Array:
         """The inverse turns straight at `reach`, a little past the context, so that it cannot overflow."""
-        bend, bent = jnp.where(self.bend == 0, 1, self.bend), warped * self.scale + self.centre
-        curved = jnp.minimum(bend * bent, self.reach)
-        y = self.anchor + (jnp.expm1(curved) + jnp.exp(self.reach) * (bend * bent - curved)) / bend
-        return jnp.where(self.bend == 0, bent, y)
+        bend, bent = xp.where(self.bend == 0, 1, self.bend), warped * self.scale + self.centre
+        curved = xp.minimum(bend * bent, self.reach)
+        y = self.anchor + (xp.expm1(curved) + xp.exp(self.reach) * (bend * bent - curved)) / bend
+        return xp.where(self.bend == 0, bent, y)
 
 
 class Knots(NamedTuple):
@@ -75,62 +74,60 @@ def is_atom(repeats: Any, rows: Any) -> Any:
 
 
 def _warps(y: Array, valid: Array, low: Array, high: Array) -> tuple[Warp, Array]:
-    origins = jnp.asarray(_ORIGINS, y.dtype)
-    anchor = jnp.pad(jnp.where(origins > 0, low, high), (1, 0))
-    bend = jnp.pad(1 / (origins * (jnp.abs(anchor[1:]) + 1e-6)), (1, 0))
-    reach = jnp.log1p(jnp.abs(bend) * (high - low)) + 0.5
-    warp = Warp(bend[None], anchor[None], reach[None], jnp.zeros_like(bend)[None], jnp.ones_like(bend)[None])
+    origins = xp.asarray(_ORIGINS, y.dtype)
+    anchor = xp.pad(xp.where(origins > 0, low, high), (1, 0))
+    bend = xp.pad(1 / (origins * (xp.abs(anchor[1:]) + 1e-6)), (1, 0))
+    reach = xp.log1p(xp.abs(bend) * (high - low)) + 0.5
+    warp = Warp(bend[None], anchor[None], reach[None], xp.zeros_like(bend)[None], xp.ones_like(bend)[None])
     bent = warp.apply(y[:, None])
     centre = masked_mean(bent, valid)
-    scale = jnp.sqrt(masked_mean((bent - centre[None]) ** 2, valid)) + 1e-20
-    return Warp(bend, anchor, reach, centre, scale), jnp.where(valid[:, None], (bent - centre[None]) / scale[None], 0)
+    scale = xp.sqrt(masked_mean((bent - centre[None]) ** 2, valid)) + 1e-20
+    return Warp(bend, anchor, reach, centre, scale), xp.where(valid[:, None], (bent - centre[None]) / scale[None], 0)
 
 
 def _firsts(ordered: Array) -> Array:
-    return jnp.isfinite(ordered) & (ordered != jnp.pad(ordered[:-1], (1, 0), constant_values=-jnp.inf))
+    return xp.isfinite(ordered) & (ordered != xp.pad(ordered[:-1], (1, 0), constant_values=-xp.inf))
 
 
 def _first_distinct(ordered: Array) -> Array:
     """The least distinct values, one for each knot; infinity where there are too few."""
-    wanted = jnp.arange(1, KNOTS + 1, dtype=jnp.int32)
-    hit = jnp.cumsum(_firsts(ordered).astype(jnp.int32))[None] >= wanted[:, None]
-    return jnp.where(hit, ordered[None], jnp.inf).min(1)
+    wanted = xp.arange(1, KNOTS + 1, dtype=xp.int32)
+    hit = xp.cumsum(_firsts(ordered).astype(xp.int32))[None] >= wanted[:, None]
+    return xp.where(hit, ordered[None], xp.inf).min(1)
 
 
 def _knots(y: Array, ordered: Array, valid: Array, high: Array) -> tuple[Knots, Array]:
-    spaced = ordered[jnp.arange(KNOTS) * (valid.sum() - 1) // (KNOTS - 1)]
-    values = jnp.where(_firsts(ordered).sum() <= KNOTS, _first_distinct(ordered), _first_distinct(spaced))
+    spaced = ordered[xp.arange(KNOTS) * (valid.sum() - 1) // (KNOTS - 1)]
+    values = xp.where(_firsts(ordered).sum() <= KNOTS, _first_distinct(ordered), _first_distinct(spaced))
     # The cut is off centre so that rounding cannot decide where a value midway between two knots goes.
     index = (y[:, None] > (0.5001 * values[:-1] + 0.4999 * values[1:])[None]).sum(1)
-    knot = valid[:, None] & (index[:, None] == jnp.arange(KNOTS)[None])
+    knot = valid[:, None] & (index[:, None] == xp.arange(KNOTS)[None])
     near, exact = single(knot.sum(0)), single((knot & (y[:, None] == values[None])).sum(0))
-    atom = jnp.maximum(exact - 1, 0) / jnp.maximum(near - 1, 1)
-    return Knots(jnp.minimum(values, high), near / near.sum(), atom), knot
+    atom = xp.maximum(exact - 1, 0) / xp.maximum(near - 1, 1)
+    return Knots(xp.minimum(values, high), near / near.sum(), atom), knot
 
 
 def describe_target(y: Float[Array, " rows"], weight: Float[Array, " rows"]) -> tuple[Target, Outcomes]:
-    valid = ~jnp.isnan(y)
+    valid = ~xp.isnan(y)
     rows, centre = valid.sum().astype(y.dtype), masked_mean(y, valid)
-    scale = jnp.sqrt(masked_mean((y - centre) ** 2, valid)) + 1e-20
-    y = jnp.where(valid, (y - centre) / scale, 0)
-    ordered = jnp.sort(jnp.where(valid, y, jnp.inf))
+    scale = xp.sqrt(masked_mean((y - centre) ** 2, valid)) + 1e-20
+    y = xp.where(valid, (y - centre) / scale, 0)
+    ordered = xp.sort(xp.where(valid, y, xp.inf))
     low, high = ordered[0], ordered[valid.sum() - 1]
-    left, right = jnp.searchsorted(ordered, y), jnp.searchsorted(ordered, y, side="right")
-    score = jnp.where(valid, ndtri(((left + right).astype(y.dtype) + 1) / (2 * rows + 2)), 0)
+    left, right = xp.searchsorted(ordered, y), xp.searchsorted(ordered, y, side="right")
+    score = xp.where(valid, special.ndtri(((left + right).astype(y.dtype) + 1) / (2 * rows + 2)), 0)
     warps, warped = _warps(y, valid, low, high)
     knots, knot = _knots(y, ordered, valid, high)
     distinct = _firsts(ordered).sum().astype(y.dtype)
-    shares = masked_mean(jnp.stack([y == low, y == high, right - left == 1], axis=1).astype(y.dtype), valid)
+    shares = masked_mean(xp.stack([y == low, y == high, right - left == 1], axis=1).astype(y.dtype), valid)
     shape = [
-        jnp.log(distinct) / jnp.log1p(rows),
+        xp.log(distinct) / xp.log1p(rows),
         (distinct <= KNOTS).astype(y.dtype),
         4 / (distinct + 2),
-        jnp.arcsinh(masked_mean(y**3, valid)) / 2,
-        jnp.log1p(masked_mean(y**4, valid)) / 2 - 0.5,
+        xp.arcsinh(masked_mean(y * y**2, valid)) / 2,
+        xp.log1p(masked_mean((y**2) ** 2, valid)) / 2 - 0.5,
     ]
-    summary = single(jnp.concatenate([jnp.stack(shape), 2 * jnp.sqrt(shares)]))
-    outcomes = Outcomes(valid, jnp.where(valid, weight, 0), left + right, score, warped, knot)
-    limits = jnp.where(
-        is_atom(shares[:2] * rows, rows), jnp.stack([low, high]), jnp.array([-jnp.inf, jnp.inf], y.dtype)
-    )
+    summary = single(xp.concatenate([xp.stack(shape), 2 * xp.sqrt(shares)]))
+    outcomes = Outcomes(valid, xp.where(valid, weight, 0), left + right, score, warped, knot)
+    limits = xp.where(is_atom(shares[:2] * rows, rows), xp.stack([low, high]), xp.array([-xp.inf, xp.inf], y.dtype))
     return Target(centre, scale, warps, knots, limits, summary), outcomes

@@ -89,7 +89,9 @@ def _record(pool: RandomPool, plan: Plan, y: Array, propensity: Array) -> Array:
         (0.07, jax.nn.softplus(bend)),
         (0.03, grown - 1 / grown),
     )
-    warped = unit(warped)
+    # Some rows get a surcharge after the warp: a long tail, but one with an end.
+    surcharged = pool.chance(pool.chance(0.06) * pool.log_uniform(0.02, 0.2), size)
+    warped = unit(unit(warped) + surcharged * pool.log_uniform(0.7, 3) * pool.uniform(0.3, 1, size))
 
     # Limits are values that occur, so that they cut the table however skewed it is.
     few = warped[:4]

@@ -10,8 +10,8 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from tfmjax.inference.compiling import Program
-from tfmjax.inference.exact import Expert, gp_precision
+from tfmjax.inference.compiling import Program, gp_precision
+from tfmjax.inference.exact import Expert
 from tfmjax.inference.shapes import EXACT_ROWS
 from tfmjax.model.arrays import cast, single, take
 from tfmjax.model.errors import ErrorScale
@@ -96,4 +96,4 @@ def finetune(
         plan = Plan(start, stop, ends[-1], np.float32(settings.finetune_rate), np.uint32(settings.random_state))
         with gp_precision():
             head, moments, scores = _descend(head, moments, *batches, table, plan)
-        yield head, np.asarray(scores, float)[: len(stopping[1])]
+        yield jax.device_get(head), np.asarray(scores, float)[: len(stopping[1])]

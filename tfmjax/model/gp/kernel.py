@@ -2,17 +2,18 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+import numpy as np
+from jaxtyping import Array, Float
 
-from tfmjax.model.arrays import take
+from tfmjax.model.arrays import at_least, take
+from tfmjax.model.backend import add_at, each, masked, with_diagonal, xp
 from tfmjax.model.features import BASES, Columns, Features
 from tfmjax.model.gp import linalg
 
 PARTS = 3
 SMOOTH, ROUGH, LINEAR = range(PARTS)
 WEIGHTS = BASES + 1  # a column's last weight serves all its levels
-_MEAN_VARIANCE = 0.5  # of the target's unknown mean
+MEAN_VARIANCE = 0.5  # of the target's unknown mean
 Distances = tuple[Float[Array, "left right"], Float[Array, "left right"]]  # squared, in the smooth and the rough part
 
 
@@ -51,127 +52,153 @@ class DeepFeatures(NamedTuple):
 class Points(NamedTuple):
     """Inputs under one kernel, with any deep features."""
 
-    coordinates: Float[Array, "rows coordinates"]
-    lengths: Float[Array, "rows parts"]  # squared, the private coordinates included
-    amplitude: Float[Array, "rows 2"]
+    # After the coordinates come the `lengths` and a one, so that a squared distance is a single product.
+    extended: Float[Array, "rows coordinates"]
+    amplitude: Float[Array, "rows 2"] | None
+
+    @property
+    def lengths(self) -> Float[Array, "rows parts"]:
+        """Squared, the private coordinates included."""
+        return self.extended[:, -1 - PARTS : -1]
 
 
 class Covariance(NamedTuple):
     parts: tuple[Array, Array, Array]
-    slopes: tuple[Array, Array]  # minus the derivative of each Matérn part in its squared distance
-    distances: Distances
+    distances: Distances | None
+    slopes: tuple[Array, Array] | None  # minus the derivative of each Matérn part in its squared distance
 
     @property
     def total(self) -> Array:
-        return self.parts[SMOOTH] + self.parts[ROUGH] + self.parts[LINEAR] + _MEAN_VARIANCE
+        total = self.parts[SMOOTH] + self.parts[ROUGH]
+        total += self.parts[LINEAR]
+        total += MEAN_VARIANCE
+        return total
 
 
 def make_inputs(features: Features, projection: Float[Array, "columns directions"]) -> Inputs:
     bases, dtype = features.bases, features.bases.dtype
     shared = [bases.reshape(len(bases), -1), features.levels.astype(dtype), features.z_score @ projection]
-    return Inputs(jnp.concatenate(shared, axis=1), features.unlisted.astype(dtype))
+    return Inputs(xp.concatenate(shared, axis=1), features.unlisted.astype(dtype))
 
 
 def make_kernel(logs: Hyperparameters, columns: Columns) -> Kernel:
     dtype = columns.centre.dtype
-    squares, projections = (jnp.exp(2 * field.astype(dtype)) for field in (logs.columns, logs.projections))
+    squares, projections = (xp.exp(2 * field.astype(dtype)) for field in (logs.columns, logs.projections))
     shared = [
         squares[..., :BASES].reshape(PARTS, -1),
         squares[..., BASES] @ columns.slot_columns.T.astype(dtype),
-        jnp.repeat(projections, len(columns.live), axis=1),
+        xp.repeat(projections, len(columns.live), axis=1),
     ]
-    signal, noises = jnp.split(jnp.exp(logs.variances.astype(dtype)), 2)
-    return Kernel(jnp.concatenate(shared, axis=1), squares[..., BASES], signal, *noises)
+    signal, noises = xp.split(xp.exp(logs.variances.astype(dtype)), 2)
+    return Kernel(xp.concatenate(shared, axis=1), squares[..., BASES], signal, *noises)
 
 
 def by_column(shared: Float[Array, "... features"], columns: Columns) -> tuple[Array, Array, Array]:
     """Splits values for the coordinates into those of the bases, the levels and the projections."""
     slots, width = columns.slot_columns.shape
-    bases, levels, projections = jnp.split(shared, [width * BASES, width * BASES + slots], axis=-1)
+    bases, levels, projections = xp.split(shared, [width * BASES, width * BASES + slots], axis=-1)
     return bases.reshape(*shared.shape[:-1], width, BASES), levels, projections
 
 
-def _weights(kernel: Kernel, points: Points) -> Float[Array, "parts coordinates"]:
-    """Each part has its own share of the deep coordinates, which follow the shared ones."""
-    deep = (points.coordinates.shape[1] - kernel.shared.shape[1]) // PARTS
-    return jnp.hstack([kernel.shared, jnp.repeat(jnp.eye(PARTS, dtype=kernel.shared.dtype), deep, axis=1)])
-
-
 def locate(inputs: Inputs, kernel: Kernel, deep: DeepFeatures | None = None) -> Points:
-    coordinates = inputs.shared
-    lengths = coordinates**2 @ kernel.shared.T + inputs.private @ kernel.private.T
+    shared = inputs.shared
+    lengths, ones = shared**2 @ kernel.shared.T + inputs.private @ kernel.private.T, xp.ones_like(shared[:, :1])
     if deep is None:
-        return Points(coordinates, lengths, jnp.ones_like(lengths[:, :LINEAR]))
-    learned, amplitude = (field.astype(coordinates.dtype) for field in deep)
+        return Points(xp.hstack([shared, lengths, ones]), None)
+    learned, amplitude = (field.astype(shared.dtype) for field in deep)
     return Points(
-        jnp.hstack([coordinates, learned.reshape(len(learned), -1)]), lengths + (learned**2).sum(-1), amplitude
+        xp.hstack([shared, learned.reshape(len(learned), -1), lengths + (learned**2).sum(-1), ones]), amplitude
     )
 
 
 def prior_variance(points: Points, kernel: Kernel) -> Float[Array, " rows"]:
-    return points.amplitude**2 @ kernel.signal + points.lengths[:, LINEAR] + _MEAN_VARIANCE
+    signal = kernel.signal.sum() if points.amplitude is None else points.amplitude**2 @ kernel.signal
+    return signal + points.lengths[:, LINEAR] + MEAN_VARIANCE
 
 
-def _products(left: Points, right: Points, kernel: Kernel, parts: int, same: Array | bool) -> list[Array]:
-    products = [(left.coordinates * w[None]) @ right.coordinates.T for w in _weights(kernel, left)[:parts]]
-    return [jnp.where(same, left.lengths[:, i, None], product) for i, product in enumerate(products)]
+def _form(points: Points, kernel: Kernel, part: int) -> Array:
+    """Its product with other rows' `extended` is the squared distance in a Matérn part, or else the linear part."""
+    own = xp.eye(PARTS, dtype=kernel.shared.dtype)[part]
+    # Each part has its own share of the deep coordinates, which follow the shared ones.
+    deep = (points.extended.shape[1] - kernel.shared.shape[1] - 1) // PARTS - 1
+    weights = xp.concatenate([kernel.shared[part], xp.repeat(own, deep), xp.zeros(PARTS + 1, own.dtype)])
+    if part == LINEAR:
+        return points.extended * weights[None]
+    lengths = xp.column_stack([xp.broadcast_to(own, points.lengths.shape), points.lengths[:, part]])
+    return add_at(points.extended * (-2 * weights[None]), np.s_[:, -1 - PARTS :], lengths)
 
 
-def _distances(left: Points, right: Points, products: list[Array]) -> Distances:
-    smooth, rough = (left.lengths[:, i, None] + right.lengths[None, :, i] - 2 * products[i] for i in (SMOOTH, ROUGH))
-    return jnp.maximum(smooth, 0), jnp.maximum(rough, 0)
+def _products(left: Points, right: Points, kernel: Kernel, part: int) -> Array:
+    if len(left.extended) <= len(right.extended):
+        return _form(left, kernel, part) @ right.extended.T
+    return left.extended @ _form(right, kernel, part).T
 
 
 def distances(left: Points, right: Points, kernel: Kernel) -> Distances:
-    return _distances(left, right, _products(left, right, kernel, LINEAR, same=False))
+    smooth, rough = (at_least(_products(left, right, kernel, part), 1e-12) for part in (SMOOTH, ROUGH))
+    return smooth, rough
 
 
-def summed_distances(points: Points, kernel: Kernel) -> Float[Array, "rows rows"]:
-    """The sum of the two `distances` among a set of rows, in one product. Rounding may leave it just below zero."""
-    weights, lengths = _weights(kernel, points)[:LINEAR].sum(0), points.lengths[:, :LINEAR].sum(1)
-    left = jnp.column_stack([-2 * weights[None] * points.coordinates, lengths, jnp.ones_like(lengths)])
-    return left @ jnp.column_stack([points.coordinates, jnp.ones_like(lengths), lengths]).T
+def summed_distances(left: Points, right: Points, kernel: Kernel) -> Float[Array, "left right"]:
+    """The sum of the two `distances`, in one product. Rounding may leave it just below zero."""
+    return (_form(left, kernel, SMOOTH) + _form(left, kernel, ROUGH)) @ right.extended.T
 
 
-def covariance(left: Points, right: Points, kernel: Kernel, same: Array | bool = False) -> Covariance:
-    """`same` marks the pairs that are one row, and so share their private coordinates too."""
-    products = _products(left, right, kernel, PARTS, same)
-    squares = _distances(left, right, products)
-    scales = [kernel.signal[i] * left.amplitude[:, i, None] * right.amplitude[None, :, i] for i in (SMOOTH, ROUGH)]
+def _decay(exponent: Array, left: Points, right: Points, part: int) -> Array:
+    decay = xp.exp(exponent)
+    if left.amplitude is not None and right.amplitude is not None:
+        decay *= left.amplitude[:, part, None]
+        decay *= right.amplitude[:, part].copy()[None]
+    return decay
+
+
+def covariance(left: Points, right: Points, kernel: Kernel, *, panel: bool = False, slopes: bool = False) -> Covariance:
+    """In a `panel`, the right rows are the last of the left ones, and share their private coordinates too."""
+    (smooth, rough), linear = distances(left, right, kernel), _products(left, right, kernel, LINEAR)
+    if panel:
+        smooth, rough = with_diagonal(smooth, 1e-12), with_diagonal(rough, 0.0)
+        linear = with_diagonal(linear, right.lengths[:, LINEAR])
     # Rounding the tip keeps the kernel positive definite where the distances' rounding error would not.
-    tip = 1e-6 if left.lengths.dtype == jnp.float64 else 1e-3
-    smooth, rough = jnp.sqrt(squares[SMOOTH] + 1e-12), jnp.sqrt(squares[ROUGH] + tip)
-    smooth_decay, rough_decay = scales[SMOOTH] * jnp.exp(-smooth), scales[ROUGH] * jnp.exp(tip**0.5 - rough)
-    return Covariance(
-        parts=((1 + smooth + smooth**2 / 3) * smooth_decay, rough_decay, products[LINEAR]),
-        slopes=((1 + smooth) * smooth_decay / 6, rough_decay / (2 * rough)),
-        distances=squares,
-    )
+    tip, log_signal = 1e-6 if linear.dtype == xp.float64 else 1e-3, xp.log(kernel.signal)
+    rough_root = xp.sqrt(rough + tip)
+    exponential = _decay(log_signal[ROUGH] + tip**0.5 - rough_root, left, right, ROUGH)
+
+    factor = xp.sqrt(smooth)
+    decay = _decay(log_signal[SMOOTH] - factor, left, right, SMOOTH)
+    factor += 1
+    matern = smooth * (1 / 3)
+    matern += factor
+    matern *= decay
+    if not slopes:
+        return Covariance((matern, exponential, linear), (smooth, rough), None)
+    factor *= decay
+    factor *= 1 / 6
+    rough_root *= 2
+    return Covariance((matern, exponential, linear), None, (factor, exponential / rough_root))
 
 
-def on_diagonal(span: slice) -> Bool[Array, "rows span"]:
-    return jnp.eye(span.stop, span.stop - span.start, -span.start, dtype=bool)
-
-
-def gram(points: Points, kernel: Kernel) -> list[Covariance]:
-    """The kernel of a set of rows with itself, panel by panel."""
-    return [
-        covariance(take(points, slice(span.stop)), take(points, span), kernel, on_diagonal(span))
-        for span in linalg.spans(len(points.lengths))
-    ]
+def gram_panel(points: Points, kernel: Kernel, span: slice, *, slopes: bool = False) -> Covariance:
+    """One panel of the kernel of a set of rows with itself."""
+    return covariance(take(points, slice(span.stop)), take(points, span), kernel, panel=True, slopes=slopes)
 
 
 def jitter(prior: Float[Array, " rows"]) -> Float[Array, " rows"]:
     """The noise below which the working precision cannot factorise the kernel."""
-    return (1e-10 if prior.dtype == jnp.float64 else 3e-4) * prior
+    return (1e-10 if prior.dtype == xp.float64 else 3e-4) * prior
 
 
 def among(panel: Array, used: Array) -> Array:
     """A panel with zeros outside the `used` rows and columns."""
-    return jnp.where(used[: len(panel), None] & used[None, linalg.span(panel)], panel, 0)
+    return masked(panel, used[: len(panel), None], used[None, linalg.span(panel)])
 
 
-def with_noise(panels: list[Covariance], noise: Float[Array, " rows"], used: Array) -> linalg.Panels:
-    """The matrix to invert. Unused rows become rows of the identity, which leaves the others' solution alone."""
-    totals, diagonal = [among(panel.total, used) for panel in panels], jnp.where(used, noise, 1)
-    return tuple(t + jnp.where(on_diagonal(linalg.span(t)), diagonal[None, linalg.span(t)], 0) for t in totals)
+def with_noise(panel: Covariance, variance: Float[Array, " rows"], used: Array) -> Array:
+    """A panel of the matrix to invert. Unused rows become rows of the identity, which leaves the others alone."""
+    total = among(panel.total, used)
+    return with_diagonal(total, xp.where(used, variance, 1)[linalg.span(total)])
+
+
+def noisy_gram(points: Points, kernel: Kernel, noise: Array | float, used: Array) -> linalg.Panels:
+    prior = prior_variance(points, kernel)
+    variance, spans = prior + jitter(prior) + noise, linalg.spans(len(used))
+    return tuple(each(lambda span: with_noise(gram_panel(points, kernel, span), variance, used), spans))

@@ -7,15 +7,15 @@ and Williams, 2006, eq. 5.9). Their ratio says which way a hyperparameter should
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from tfmjax.model.arrays import masked_mean, single
+from tfmjax.model.backend import each, with_diagonal, xp
 from tfmjax.model.context import Groups
 from tfmjax.model.features import Columns
 from tfmjax.model.gp import kernel as kernels
 from tfmjax.model.gp import linalg
-from tfmjax.model.gp.kernel import LINEAR, ROUGH, SMOOTH, Covariance, Hyperparameters, Inputs, Kernel, among
+from tfmjax.model.gp.kernel import LINEAR, PARTS, ROUGH, SMOOTH, Hyperparameters, Inputs, Kernel, among
 from tfmjax.model.targets import UNWARPED, WARPS, Target
 
 QUALITY = 2 * WARPS + 3
@@ -48,42 +48,35 @@ def _errors(target: Target, targets: Array, left_out: Array, used: Array) -> Arr
     """Each warp's mean absolute leave-one-out error, in the target's own units."""
     warps = jax.tree.map(lambda field: field[None], target.warps)
     # Unclipped, a warp would win on a bounded target merely by flattening the means that overshoot the bound.
-    means = jnp.clip(warps.invert(left_out), target.knots.values[0], target.knots.values[-1])
-    return masked_mean(jnp.abs(means - warps.invert(targets)), used) + 1e-9
+    means = xp.clip(warps.invert(left_out), target.knots.values[0], target.knots.values[-1])
+    return masked_mean(xp.abs(means - warps.invert(targets)), used) + 1e-9
 
 
 def _by_hyperparameter(terms: _Terms, variances: list[Array], kernel: Kernel, columns: Columns) -> Hyperparameters:
     shared, private = terms
-    bases, levels, projections = kernels.by_column(jnp.stack(shared) * kernel.shared, columns)
-    levels = levels @ columns.slot_columns.astype(levels.dtype) + jnp.stack(private) * kernel.private
+    bases, levels, projections = kernels.by_column(xp.stack(shared) * kernel.shared, columns)
+    levels = levels @ columns.slot_columns.astype(levels.dtype) + xp.stack(private) * kernel.private
     return Hyperparameters(
-        single(jnp.concatenate([bases, levels[..., None]], axis=-1)),
+        single(xp.concatenate([bases, levels[..., None]], axis=-1)),
         single(projections.reshape(len(bases), 2, -1).sum(-1)),
-        single(jnp.stack(variances)),
+        single(xp.stack(variances)),
     )
 
 
-def _slopes(gram: list[Covariance], used: Array) -> list[linalg.Panels]:
-    """Those of each Matérn part, between distinct rows."""
-    return [
-        tuple(jnp.where(kernels.on_diagonal(linalg.span(slope)), 0, among(slope, used)) for slope in part)
-        for part in zip(*(panel.slopes for panel in gram), strict=True)
-    ]
-
-
 def _elementwise(left: linalg.Panels, right: linalg.Panels) -> linalg.Panels:
-    return jax.tree.map(jnp.multiply, left, right)
+    return tuple(a * b for a, b in zip(left, right, strict=True))
 
 
 def _fit(slopes: list[linalg.Panels], inputs: Inputs, kernel: Kernel, alpha: Array) -> tuple[_Terms, Array]:
     """The fit terms of the length-scales, and the fitted function's gradient, which shares their products."""
     x, shared, private = inputs.shared, [], []
-    gradient = (kernel.shared[LINEAR] * (alpha @ x))[None]
+    gradient, weighted = (kernel.shared[LINEAR] * (alpha @ x))[None], alpha[:, None] * x
     for part, slope in enumerate(slopes):
-        pull, weighted = linalg.multiply(slope, alpha), alpha[:, None] * x
-        shared.append(4 * (linalg.quadratic(slope, weighted) - (alpha * pull) @ x**2))
+        pull = linalg.multiply(slope, alpha)
+        towards = linalg.multiply(slope, weighted) - pull[:, None] * x
+        shared.append(4 * (alpha @ (x * towards)))
         private.append(-4 * (alpha * pull) @ inputs.private)
-        gradient += 2 * kernel.shared[part][None] * (linalg.multiply(slope, weighted) - pull[:, None] * x)
+        gradient = gradient + 2 * kernel.shared[part][None] * towards
     return ([*shared, 2 * (alpha @ x) ** 2], [*private, 2 * alpha**2 @ inputs.private]), gradient
 
 
@@ -97,50 +90,61 @@ def _complexity(slopes: list[linalg.Panels], inputs: Inputs, precision: linalg.P
     return [*shared, 2 * linalg.quadratic(precision, x)], [*private, 2 * diagonal @ inputs.private]
 
 
+def _gram(points: kernels.Points, kernel: Kernel, variance: Array, used: Array) -> list[linalg.Panels]:
+    """The matrix to invert, its three parts, and the two Matérn parts' slopes between distinct rows."""
+
+    def panels(span: slice) -> tuple[Array, ...]:
+        panel = kernels.gram_panel(points, kernel, span, slopes=True)
+        slopes = (with_diagonal(among(slope, used), 0.0) for slope in panel.slopes or ())
+        return kernels.with_noise(panel, variance, used), *panel.parts, *slopes
+
+    return list(zip(*each(panels, linalg.spans(len(used))), strict=True))
+
+
 def evaluate(
     inputs: Inputs, groups: Groups, used: Array, kernel: Kernel, columns: Columns, target: Target, may_warp: Array
 ) -> Evidence:
     """Solves for the `used` groups of duplicates, under every warp at once."""
     points = kernels.locate(inputs, kernel)
-    gram, jitter = kernels.gram(points, kernel), kernels.jitter(kernels.prior_variance(points, kernel))
-    nugget, noise = kernel.nugget * jnp.ones_like(groups.weight), kernel.noise / groups.weight
-    root = linalg.inverse_root(kernels.with_noise(gram, nugget + noise + jitter, used))
+    jitter = kernels.jitter(prior := kernels.prior_variance(points, kernel))
+    nugget, noise = kernel.nugget * xp.ones_like(groups.weight), kernel.noise / groups.weight
+    matrix, *panels = _gram(points, kernel, prior + jitter + nugget + noise, used)
+    parts, slopes, root = panels[:PARTS], panels[PARTS:], linalg.inverse_root(matrix)
     precision, leverage = tuple(among(panel, used) for panel in linalg.square(root)), linalg.inverse_diagonal(root)
-    diagonal, slopes = jnp.where(used, leverage, 0), _slopes(gram, used)
-    targets = jnp.where(used[:, None], jnp.column_stack([groups.warped, groups.score]), 0)
+    diagonal = xp.where(used, leverage, 0)
+    targets = xp.where(used[:, None], xp.column_stack([groups.warped, groups.score]), 0)
     alphas = linalg.solve(root, targets)
     left_out = targets - alphas / leverage[:, None]
 
-    errors = jnp.log(_errors(target, targets[:, :WARPS], left_out[:, :WARPS], used))
+    errors = xp.log(_errors(target, targets[:, :WARPS], left_out[:, :WARPS], used))
     count = used.sum().astype(errors.dtype)
-    penalty = jnp.where(may_warp, _WARP_PENALTY / jnp.sqrt(count), jnp.inf)
-    warp = jnp.argmin(errors + jnp.where(jnp.arange(WARPS) == UNWARPED, 0, penalty)).astype(jnp.int32)
+    penalty = xp.where(may_warp, _WARP_PENALTY / xp.sqrt(count), xp.inf)
+    warp = xp.argmin(errors + xp.where(xp.arange(WARPS) == UNWARPED, 0, penalty)).astype(xp.int32)
     alpha, residual = alphas[:, warp], alphas[:, warp] / leverage
     amplitude = (targets[:, warp] @ alpha + 1) / (count + 1)
 
-    parts = list(zip(*(panel.parts for panel in gram), strict=True))
     fitted = [linalg.multiply(part, alpha) for part in parts]
     influence = [linalg.row_sums(_elementwise(part, precision)) for part in parts]
-    scatter, repeats = (jnp.where(used, v, 0).sum() for v in (groups.scatter[:, warp], groups.size - 1))
+    scatter, repeats = (xp.where(used, v, 0).sum() for v in (groups.scatter[:, warp], groups.size - 1))
     noise_fit, noise_cost = alpha**2 @ noise + scatter / kernel.noise, diagonal @ noise + repeats
     variance_fit = [alpha @ fitted[SMOOTH], alpha @ fitted[ROUGH], alpha**2 @ nugget, noise_fit]
     variance_cost = [influence[SMOOTH].sum(), influence[ROUGH].sum(), diagonal @ nugget, noise_cost]
     fit_terms, gradient = _fit(slopes, inputs, kernel, alpha)
     fit = _by_hyperparameter(fit_terms, variance_fit, kernel, columns)
 
-    squared_error = masked_mean(jnp.abs(residual), used) ** 2
-    sizes = jnp.stack([amplitude, masked_mean(residual**2, used), squared_error])
-    quality = [jnp.log(sizes + 1e-12) / 5, jnp.tanh(5 * (errors - errors[warp])), jnp.arange(WARPS) == warp]
-    by_part = jnp.column_stack([mean - own * residual for mean, own in zip(fitted, influence, strict=True)])
+    squared_error = masked_mean(xp.abs(residual), used) ** 2
+    sizes = xp.stack([amplitude, masked_mean(residual**2, used), squared_error])
+    quality = [xp.log(sizes + 1e-12) / 5, xp.tanh(5 * (errors - errors[warp])), xp.arange(WARPS) == warp]
+    by_part = xp.column_stack([mean - own * residual for mean, own in zip(fitted, influence, strict=True)])
     return Evidence(
         fit=jax.tree.map(lambda term: term / single(amplitude), fit),
         complexity=_by_hyperparameter(_complexity(slopes, inputs, precision, diagonal), variance_cost, kernel, columns),
         amplitude=single(amplitude),
         warp=warp,
-        log_error=single(jnp.log(squared_error + 1e-12) / 2),
-        quality=jnp.concatenate([single(part) for part in quality]),
-        slopes=jnp.where(used[:, None], gradient, 0),
-        coefficients=jnp.column_stack([alpha, alphas[:, WARPS]]),
+        log_error=single(xp.log(squared_error + 1e-12) / 2),
+        quality=xp.concatenate([single(part) for part in quality]),
+        slopes=xp.where(used[:, None], gradient, 0),
+        coefficients=xp.column_stack([alpha, alphas[:, WARPS]]),
         left_out=Means(left_out[:, warp], left_out[:, WARPS], by_part),
         headroom=single((kernel.nugget + kernel.noise) / masked_mean(jitter, used)),
     )

@@ -2,15 +2,14 @@
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from tfmjax.model.backend import masked, stop_gradient, xp
 from tfmjax.model.gp import linalg
-from tfmjax.model.gp.kernel import Distances, Kernel, Points, covariance, gram, jitter, prior_variance, with_noise
+from tfmjax.model.gp.kernel import Distances, Kernel, Points, covariance, jitter, noisy_gram, prior_variance
 
 # Variances and distances only inform the networks, and their gradients would cost more than they tell.
-_frozen = jax.lax.stop_gradient
+_frozen = stop_gradient
 
 
 class Posterior(NamedTuple):
@@ -22,15 +21,15 @@ class Posterior(NamedTuple):
 
 
 def _observed_variance(latent: Array, prior: Array, kernel: Kernel) -> Array:
-    return _frozen(jnp.maximum(latent, 0) + jitter(prior) + kernel.nugget + kernel.noise)
+    return _frozen(xp.maximum(latent, 0) + jitter(prior) + kernel.nugget + kernel.noise)
 
 
 def condition(
     points: Points, kernel: Kernel, outputs: Float[Array, "rows outputs"], noise: Array, used: Array
 ) -> tuple[Posterior, Array, Array]:
     """The posterior, and each row's leave-one-out means and variance (Rasmussen and Williams, 2006, eq. 5.12)."""
-    prior, outputs = prior_variance(points, kernel), jnp.where(used[:, None], outputs, 0)
-    matrix = with_noise(gram(points, kernel), noise + jitter(prior), used)
+    prior, outputs = prior_variance(points, kernel), xp.where(used[:, None], outputs, 0)
+    matrix = noisy_gram(points, kernel, noise, used)
     root = linalg.inverse_root(_frozen(matrix))
     coefficients, leverage = linalg.differentiable_solve(matrix, root, outputs)
     variance = _observed_variance(1 / leverage - noise - jitter(prior), prior, kernel)
@@ -40,7 +39,7 @@ def condition(
 def predict(posterior: Posterior, queries: Points) -> tuple[Array, Array, Distances]:
     """Each query's means and variance, and its squared distances from the context's rows."""
     between, prior = covariance(queries, posterior.points, posterior.kernel), prior_variance(queries, posterior.kernel)
-    cross = jnp.where(posterior.used[None], between.total, 0)
-    explained = sum((block**2).sum(1) for block in linalg.whiten(posterior.root, cross))
+    cross = masked(between.total, posterior.used[None])
+    explained = sum(xp.vecdot(block, block) for block in linalg.whiten(posterior.root, cross))
     variance = _observed_variance(prior - explained, prior, posterior.kernel)
     return cross @ posterior.coefficients, variance, _frozen(between.distances)

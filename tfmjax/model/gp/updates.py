@@ -7,10 +7,10 @@ every solve, and with a truncated one it drifts until a part of the kernel is sw
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from tfmjax.model.arrays import exact_products, single, take
+from tfmjax.model.backend import scan, xp
 from tfmjax.model.config import ModelConfig
 from tfmjax.model.context import Context, Groups
 from tfmjax.model.features import RAMPS, Columns, Features
@@ -63,29 +63,29 @@ class FirstStage(NamedTuple):
 
 def log_ratio(fit: Array, complexity: Array, floor: float = 0.02) -> Array:
     """MacKay's (1992) update. The floor holds back a hyperparameter that the rows say little about."""
-    return jnp.clip(jnp.log((jnp.maximum(fit, 0) + floor) / (jnp.maximum(complexity, 0) + floor)), -3, 3)
+    return xp.clip(xp.log((xp.maximum(fit, 0) + floor) / (xp.maximum(complexity, 0) + floor)), -3, 3)
 
 
 def significance(fit: Array, complexity: Array) -> Array:
-    return jnp.arcsinh((jnp.maximum(fit, 0) - jnp.maximum(complexity, 0)) / jnp.sqrt(jnp.maximum(complexity, 0) + 0.1))
+    return xp.arcsinh((xp.maximum(fit, 0) - xp.maximum(complexity, 0)) / xp.sqrt(xp.maximum(complexity, 0) + 0.1))
 
 
 def initial_hyperparameters(live: Array) -> Hyperparameters:
-    column = jnp.array(_INITIAL_COLUMN, jnp.float32) - jnp.log(single(jnp.maximum(live.sum(), 1))) / 2
-    rest = (jnp.array(values, jnp.float32) for values in (_INITIAL_PROJECTIONS, _INITIAL_VARIANCES))
-    return Hyperparameters(jnp.repeat(column[:, None], len(live), axis=1), *rest)
+    column = xp.array(_INITIAL_COLUMN, xp.float32) - xp.log(single(xp.maximum(live.sum(), 1))) / 2
+    rest = (xp.array(values, xp.float32) for values in (_INITIAL_PROJECTIONS, _INITIAL_VARIANCES))
+    return Hyperparameters(xp.repeat(column[:, None], len(live), axis=1), *rest)
 
 
 def bounded(logs: Hyperparameters) -> Hyperparameters:
     columns, projected, variances = logs
-    return Hyperparameters(jnp.clip(columns, -12, 3), jnp.clip(projected, -12, 3), jnp.clip(variances, -24, 9))
+    return Hyperparameters(xp.clip(columns, -12, 3), xp.clip(projected, -12, 3), xp.clip(variances, -24, 9))
 
 
 def update(logs: Hyperparameters, evidence: Evidence) -> Hyperparameters:
     """Folding the best amplitude into the hyperparameters keeps them in the target's units."""
     steps = jax.tree.map(lambda rate, *terms: rate * log_ratio(*terms), _RATES, evidence.fit, evidence.complexity)
-    amplitude = jnp.log(evidence.amplitude)
-    linear = jnp.where(jnp.arange(PARTS) == LINEAR, amplitude / 2, 0)
+    amplitude = xp.log(evidence.amplitude)
+    linear = xp.where(xp.arange(PARTS) == LINEAR, amplitude / 2, 0)
     rescale = Hyperparameters(linear[:, None, None], linear[:, None], amplitude)
     return bounded(jax.tree.map(lambda now, step, scale: now + step + scale, logs, steps, rescale))
 
@@ -93,8 +93,8 @@ def update(logs: Hyperparameters, evidence: Evidence) -> Hyperparameters:
 def draw_samples(context: Context, config: ModelConfig) -> Samples:
     """Successive runs of the distinct rows, whose order is random."""
     distinct = context.duplicates.distinct
-    count, size = distinct.sum().astype(jnp.int32), min(len(distinct), config.sample_rows)
-    rows = jnp.arange(config.sampled_rounds * size, dtype=jnp.int32).reshape(-1, size)
+    count, size = distinct.sum().astype(xp.int32), min(len(distinct), config.sample_rows)
+    rows = xp.arange(config.sampled_rounds * size, dtype=xp.int32).reshape(-1, size)
     # Unlike the context, the samples have one shape for tables of any length, and share one compiled program.
     columns = context.columns._replace(ordered=context.columns.ordered[:, :0])
     return Samples(*take((context.features, context.groups), rows % count), rows[0] < count, columns, context.target)
@@ -119,10 +119,10 @@ def run_updates(samples: Samples) -> UpdateState:
         return UpdateState(logs, running, products, projection, evidence.warp, evidence.headroom), None
 
     width, dtype, logs = len(columns.live), samples.features.bases.dtype, initial_hyperparameters(columns.live)
-    zeros = jnp.zeros((2, width, width), dtype), jnp.zeros((width, 2 * width), dtype)
-    state = UpdateState(logs, jax.tree.map(jnp.zeros_like, logs), *zeros, jnp.int32(0), jnp.float32(0))
-    numbers = jnp.arange(len(samples.features.bases), dtype=jnp.int32)
-    return jax.lax.scan(step, state, (samples.features, samples.groups, numbers))[0]
+    zeros = xp.zeros((2, width, width), dtype), xp.zeros((width, 2 * width), dtype)
+    state = UpdateState(logs, jax.tree.map(xp.zeros_like, logs), *zeros, xp.int32(0), xp.float32(0))
+    numbers = xp.arange(len(samples.features.bases), dtype=xp.int32)
+    return scan(step, state, (samples.features, samples.groups, numbers))[0]
 
 
 def fit_first_stage(context: Context, state: UpdateState) -> FirstStage:
@@ -130,6 +130,6 @@ def fit_first_stage(context: Context, state: UpdateState) -> FirstStage:
         make_inputs(context.features, state.projection),
         make_kernel(state.hyperparameters, context.columns),
     )
-    used, may_warp = context.duplicates.distinct, jnp.array(True)
+    used, may_warp = context.duplicates.distinct, xp.array(True)
     evidence = evaluate(inputs, context.groups, used, kernel, context.columns, context.target, may_warp)
     return FirstStage(state, kernel, inputs, evidence)

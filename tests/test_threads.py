@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from tfmjax.inference.blocks import in_blocks
-from tfmjax.inference.threads import concurrently, single_threaded_blas
+from tfmjax.threads import concurrently, single_threaded_blas
 
 
 def blas_threads():

@@ -1,8 +1,10 @@
 """How the model's programs share a CPU's cores."""
 
 import contextlib
+import contextvars
 import functools
 import importlib
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -50,9 +52,21 @@ def cores() -> int:
     return max(min(cpu_count(), min(memory) // _BYTES_PER_THREAD), 1)
 
 
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(cores(), _WORKER)
+
+
 def concurrently(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """For independent programs. XLA spreads one over the cores less well than threads spread several."""
-    if len(items) < 2 or jax.default_backend() != "cpu" or threading.current_thread().name.startswith(_WORKER):
+    """For independent pieces of work on a CPU. Within one of them, further calls take their items in turn."""
+    if (
+        len(items) < 2
+        or cores() < 2
+        or jax.default_backend() != "cpu"
+        or threading.current_thread().name.startswith(_WORKER)
+    ):
         return [function(item) for item in items]
-    with ThreadPoolExecutor(cores(), _WORKER) as pool:
-        return list(pool.map(lambda item: jax.block_until_ready(function(item)), items))
+    context = contextvars.copy_context()
+    with single_threaded_blas():
+        return list(_pool(os.getpid()).map(lambda item: context.copy().run(function, item), items))
