@@ -13,7 +13,7 @@ setup: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml requirements.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements.txt -e ".[dev,excel,rivals,text]"
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements.txt -e ".[dev,excel,explain,rivals,text]"
 	touch $@
 
 test: setup
@@ -35,5 +35,5 @@ install-newest install-lowest: install-%: setup
 	.ci/check-install $(BIN) $*
 
 requirements: setup
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --extra dev --extra excel --extra rivals --extra text \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --extra dev --extra excel --extra explain --extra rivals --extra text \
 		--custom-compile-command "make requirements" pyproject.toml -o requirements.txt

@@ -9,13 +9,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tfmjax.distilled import DistilledRegressor
     from tfmjax.distribution import QuantileDistribution
     from tfmjax.regressor import TFMRegressor
     from tfmjax.scorers import crls_scorer, crps_scorer
 
-__all__ = ["QuantileDistribution", "TFMRegressor", "crls_scorer", "crps_scorer"]
+__all__ = ["DistilledRegressor", "QuantileDistribution", "TFMRegressor", "crls_scorer", "crps_scorer"]
 
 _HOMES = {
+    "DistilledRegressor": "distilled",
     "QuantileDistribution": "distribution",
     "TFMRegressor": "regressor",
     "crls_scorer": "scorers",

@@ -78,10 +78,13 @@ class QuantileDistribution:
         """The quantiles at levels strictly between 0 and 1, in the order asked."""
         level = self._levels(levels)
         values = self._interpolate(level)[1]
-        if (level < CELL).any() or (level > 1 - CELL).any():
-            values -= self._lower.excess(np.minimum(level / CELL, 1))
-            values += np.where(level > 1 - CELL, self._upper.excess(np.minimum((1 - level) / CELL, 1)), 0)
-            values = np.clip(values, *self.bounds)
+        for side, tail, share, past in (
+            (-1, self._lower, level, level < CELL),
+            (1, self._upper, 1 - level, level > 1 - CELL),
+        ):
+            if past.any():
+                past, share = (np.broadcast_to(each, values.shape) for each in (past, share))
+                values[past] = np.clip(values[past] + side * tail.at(past).excess(share[past] / CELL), *self.bounds)
         return values if np.ndim(levels) else values[..., 0]
 
     def tail_mean(self, levels: ArrayLike, side: Literal["upper", "lower"] = "upper") -> np.ndarray:
@@ -134,7 +137,8 @@ class QuantileDistribution:
 
     def _interpolate(self, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The index of the last quantile at or before each level, and the value there, held flat off the grid."""
-        position = np.interp(level, scores.LEVELS, np.arange(LAST + 1))
+        # The rounding puts a level of the grid exactly on its index.
+        position = (level / CELL - 1).round(10).clip(0, LAST)
         index = position.astype(int)
         if (position == index).all():
             return index, self._at(index)

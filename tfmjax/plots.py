@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 
@@ -11,6 +12,7 @@ from tfmjax.distribution import QuantileDistribution
 
 _FORECAST = "#1f6fb2"
 _OUTCOME = "#222222"
+_MOST_PERIODS = 200
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -65,6 +67,33 @@ def plot_fan(
     ax.plot(along, median[order], color=_FORECAST, linewidth=1.5, label="median")
     if outcomes is not None:
         ax.scatter(along, np.asarray(outcomes)[order], s=7, color=_OUTCOME, alpha=0.6, linewidth=0, label="outcome")
+    ax.legend(frameon=False)
+    return ax
+
+
+def plot_over_time(
+    forecast: QuantileDistribution, time: ArrayLike, outcomes: ArrayLike | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """The mean forecast and the outcomes along time. Rows of one time, or of one of 200 periods, are averaged."""
+    ax, (instants, instant) = _axes(ax), np.unique(np.asarray(time), return_inverse=True)
+    if instant.shape != (len(forecast),):
+        raise ValueError(
+            f"time must hold one value for each of the {len(forecast)} rows, but has shape {np.shape(time)}."
+        )
+    step = -(-len(instants) // _MOST_PERIODS)
+
+    def averaged(values: ArrayLike) -> np.ndarray:
+        return np.bincount(instant // step, np.asarray(values, float)) / np.bincount(instant // step)
+
+    along, (low, high) = instants[::step], forecast.ppf([0.05, 0.95]).T
+    ax.fill_between(
+        along, averaged(low), averaged(high), color=_FORECAST, alpha=0.18, linewidth=0, label="a row's 90% interval"
+    )
+    ax.plot(along, averaged(forecast.mean()), color=_FORECAST, linewidth=1.5, label="forecast mean")
+    if outcomes is not None:
+        ax.plot(along, averaged(outcomes), ".-", color=_OUTCOME, linewidth=0.7, markersize=4, label="outcome")
+    if instants.dtype.kind == "M":
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     ax.legend(frameon=False)
     return ax
 

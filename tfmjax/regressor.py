@@ -2,19 +2,23 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import column_or_1d
 
 from tfmjax.checkpoint import Location
-from tfmjax.distribution import QuantileDistribution
-from tfmjax.fit import Fit, TableSettings, fit_table, load_fit, save_fit
+from tfmjax.estimator import QuantileRegressor
+from tfmjax.fit import Fit, TableSettings, fit_table, joint, load_fit, save_fit, structure, updating
+from tfmjax.fit.shapley import explanation
+from tfmjax.ranges import Range
 from tfmjax.recipe import RecipeSettings
+
+if TYPE_CHECKING:
+    from tfmjax.distilled import DistilledRegressor
+
+Seed = int | np.random.Generator | None
 
 # scikit-learn reads parameters off the constructor's signature. Generating it keeps each default in one place.
 _Parameters: Any = dataclasses.make_dataclass(
@@ -29,7 +33,7 @@ _Parameters: Any = dataclasses.make_dataclass(
 )
 
 
-class TFMRegressor(RegressorMixin, BaseEstimator, _Parameters):
+class TFMRegressor(QuantileRegressor[Fit], _Parameters):
     """Forecasts the whole distribution of a numeric target, as 999 quantiles for each row.
 
     `X` is a NumPy array, or a pandas or Polars frame with numbers, strings, categories, booleans, dates and gaps.
@@ -43,15 +47,19 @@ class TFMRegressor(RegressorMixin, BaseEstimator, _Parameters):
         feature_names_in_: Their names, if they had any.
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, time: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, time: Any = None, exposure: Any = None
+    ) -> Self:
         """Does all the work that depends on the training rows.
 
         Args:
             X: The features.
             y: A finite number for each row.
-            sample_weight: Each row's precision or exposure: weight 4 means half the noise, not four copies.
+            sample_weight: Each row's precision: weight 4 means half the noise, not four copies.
             groups: A label for each row, or a column's name. Intervals are then calibrated for new groups.
-            time: A number or date for each row, or a column's name. Intervals are then calibrated on the latest rows.
+            time: A number or date for each row, or a column's name. Intervals are then calibrated for later rows.
+            exposure: A number for each row, or a column's name: the years, people or like to which a count or an
+                amount is proportional. Forecasts then take one too.
         """
         if y is None:
             raise ValueError("TFMRegressor requires y to be passed, but the target y is None.")
@@ -62,35 +70,60 @@ class TFMRegressor(RegressorMixin, BaseEstimator, _Parameters):
             parameters["random_state"] = check_random_state(self.random_state).randint(2**31 - 1)
         recipe = RecipeSettings(**{each.name: parameters.pop(each.name) for each in dataclasses.fields(RecipeSettings)})
         settings = TableSettings(**parameters)
-        return self._adopt(fit_table(X, y, settings, recipe, sample_weight=sample_weight, groups=groups, time=time))
+        return self._adopt(
+            fit_table(X, y, settings, recipe, sample_weight=sample_weight, groups=groups, time=time, exposure=exposure)
+        )
 
-    def predict(self, X: Any, quantiles: ArrayLike | None = None) -> np.ndarray:
-        """The mean of each row's forecast; or, given levels in `quantiles`, what `predict_quantiles` gives."""
-        if quantiles is not None:
-            return self.predict_quantiles(X, quantiles)
-        return self._summarise(X, lambda forecast: forecast.mean())
+    def update(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, time: Any = None, exposure: Any = None
+    ) -> Self:
+        """Adds training rows, and keeps what the fit has learned. The arguments are those of `fit`."""
+        given = {"sample_weight": sample_weight, "groups": groups, "time": time, "exposure": exposure}
+        return self._adopt(updating.update(self._fitted(), X, y, **given))
 
-    def predict_quantiles(self, X: Any, levels: ArrayLike | None = None) -> np.ndarray:
-        """`[rows, levels]` in the order asked, or `[rows]` for one bare level. By default, the 999 levels k/1000."""
-        if levels is None:
-            return self._summarise(X, lambda forecast: forecast.quantiles)
-        return self._summarise(X, lambda forecast: forecast.ppf(levels))
+    def sample_joint(
+        self,
+        X: Any,
+        n: int = 1,
+        *,
+        groups: Any = None,
+        time: Any = None,
+        exposure: Any = None,
+        random_state: Seed = None,
+    ) -> np.ndarray:
+        """`[n, rows]`: draws of all the rows' outcomes together. Each row keeps its own distribution.
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """`[rows, 2]`: the ends of the central interval that holds the outcome with probability `coverage`."""
-        if not 0 < coverage < 1:
-            raise ValueError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage!r}.")
-        return self.predict_quantiles(X, [(1 - coverage) / 2, (1 + coverage) / 2])
+        `groups` and `time` are needed only if the fit had them, and they are not among the columns.
+        """
+        Range(1, whole=True).check("n", n)
+        return joint.sample_joint(
+            self._fitted(), self._rows(X, groups, time, exposure), n, np.random.default_rng(random_state)
+        )
 
-    def predict_distribution(self, X: Any) -> QuantileDistribution:
-        """The forecasts as one object, with moments, probabilities, samples and scores. It takes 8 kB a row."""
+    def predict_total(
+        self, X: Any, by: Any = None, *, groups: Any = None, time: Any = None, exposure: Any = None
+    ) -> joint.Totals:
+        """The distribution of the rows' sum: one row for the whole, or one for each of its sorted `labels`.
+
+        `by` holds a label for each row, or names a column.
+        """
+        return joint.totals(self._fitted(), self._rows(X, groups, time, exposure), joint.read_labels(self.fit_, X, by))
+
+    def explain(self, X: Any, quantile: float | None = None, *, exposure: Any = None) -> Any:
+        """A `shap.Explanation` of each row's mean, or of one of its quantiles, by the columns of `X`."""
+        return explanation(self._fitted(), X, quantile, exposure)
+
+    def embed(self, X: Any) -> np.ndarray:
+        """`[rows, width]`: each row's last token in the transformer. A training row does not see its own target."""
         fit = self._fitted()
-        return fit.distribution(fit.encode(X))
+        return fit.ensemble.embed(fit.model_inputs(self.encode(X, exposure=fit.schema.exposure and 1)))
 
-    def outside_training(self, X: Any) -> np.ndarray:
-        """`[rows]`: whether each has a number beyond the training range, an unseen level, or a gap where none was."""
-        fit = self._fitted()
-        return fit.outside(fit.encode(X))
+    def distil(self) -> "DistilledRegressor":
+        """A small estimator with the same forecast calls and no training rows, for serving and for sharing."""
+        from tfmjax.distil.training import distil
+        from tfmjax.distilled import DistilledRegressor
+
+        return DistilledRegressor()._adopt(distil(self._fitted()))
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -111,24 +144,9 @@ class TFMRegressor(RegressorMixin, BaseEstimator, _Parameters):
         return cls(**vars(fit.settings), **vars(fit.recipe))._adopt(fit)
 
     def _adopt(self, fit: Fit) -> Self:
-        self.fit_ = fit
         self.fit_report_ = fit.report
-        self.n_features_in_ = len(fit.encoder.names_)
-        if fit.named_columns:
-            self.feature_names_in_ = np.array(fit.encoder.names_, object)
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
-        return self
+        return super()._adopt(fit)
 
-    def _summarise(self, X: Any, summary: Callable[[QuantileDistribution], np.ndarray]) -> np.ndarray:
-        fit = self._fitted()
-        return fit.summarise(fit.encode(X), summary)
-
-    def _fitted(self) -> Fit:
-        check_is_fitted(self)
-        return self.fit_
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
-        return tags
+    def _rows(self, X: Any, groups: Any, time: Any, exposure: Any) -> joint.Rows:
+        x = self.encode(X, exposure=exposure)
+        return joint.Rows(x, *structure.read(self.fit_, X, x, groups, time))

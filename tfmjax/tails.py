@@ -34,6 +34,10 @@ class Tail:
         shape = np.clip(growth / np.log(STEP), *SHAPE_RANGE)
         return cls(outer_gap / boxcox(STEP, -shape), shape, np.abs(bound - edge))
 
+    def at(self, mask: np.ndarray) -> "Tail":
+        """The tail of each true entry of a `[..., k]` mask."""
+        return Tail(*(np.broadcast_to(field, mask.shape)[mask] for field in (self.scale, self.shape, self.limit)))
+
     def excess(self, share: np.ndarray) -> np.ndarray:
         """The excess that this share of the tail passes."""
         return np.minimum(self._unlimited_excess(share), self.limit)

@@ -6,12 +6,12 @@ import jax
 import numpy as np
 
 from tfmjax.benchmark.sources import Task
-from tfmjax.inference import TrainingRows, fit_ensemble
+from tfmjax.inference import Ensemble, TrainingRows
 from tfmjax.inference.support import Support
 from tfmjax.model import Model
-from tfmjax.recipe import RecipeSettings
+from tfmjax.recipe import RecipeSettings, Tuning
 from tfmjax.recipe.corrections import HeldOut
-from tfmjax.recipe.cross_validation import cross_validate
+from tfmjax.recipe.cross_validation import FoldFit, learn, pooled
 from tfmjax.recipe.recentre import NeighbourIndex, Neighbours
 from tfmjax.recipe.split import LEAST_ROWS, held_out_folds
 from tfmjax.tables import TableEncoder
@@ -49,8 +49,13 @@ def forecast_fold(model: Model, task: Task, train: np.ndarray, test: np.ndarray,
     folds = held_out_folds(rows.x, None, None, settings)
     if not folds:
         raise ValueError(f"No rows can be held out: that takes {LEAST_ROWS} training rows, not all alike.")
-    held, head, _ = cross_validate(model, rows, folds, settings)
-    final, index = fit_ensemble(model, rows, members=settings.views, seed=settings.random_state), NeighbourIndex(rows)
+    plan = Tuning({}, settings.members(len(rows)), settings.kernel_updates)
+
+    def fit(rows: TrainingRows) -> Ensemble:
+        return plan.fit(model, rows, settings.random_state)
+
+    lessons = learn(rows, [FoldFit.of(fit(rows.take(part)), rows, part, rest) for part, rest in folds], settings)
+    held, head, final, index = pooled(lessons.folds), lessons.head, fit(rows), NeighbourIndex(rows)
 
     sample = rows.take(np.random.default_rng(settings.random_state).permutation(len(rows))[: len(held.y)])
     seen = HeldOut(final.predict(sample.x, head).quantiles, sample.y, index.nearest(sample.x))

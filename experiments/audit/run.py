@@ -16,7 +16,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 from absl.flags import FlagValues
-from tqdm import tqdm
 
 from experiments.audit import ablations, report
 from experiments.audit.cache import Entry
@@ -29,6 +28,7 @@ from tfmjax.benchmark.sources import LADDER, Source, Task, find_sources
 from tfmjax.checkpoint import load_model, weights_hash
 from tfmjax.cli import flags
 from tfmjax.cli.scoring import Run
+from tfmjax.progress import progress_bar
 from tfmjax.recipe import RecipeSettings
 
 PUBLISHED_FLAGS = Path(__file__).parents[1] / "flags" / "published.flags"
@@ -93,7 +93,7 @@ def predict(folds: list[tuple[Source, int]], subjects: list[Subject], workdir: P
         task = load(source)
         return subject.forecast(task, *protocol.split(len(task.y), fold))
 
-    for (source, fold), subject in tqdm(list(itertools.product(folds, subjects)), unit="fold"):
+    for (source, fold), subject in progress_bar(list(itertools.product(folds, subjects)), unit="fold"):
         entry = Entry(workdir, subject.name, source.name, source.fingerprint, fold)
         try:
             entry.complete(subject.terms, functools.partial(forecasts, subject, source, fold), subject.score)

@@ -36,7 +36,7 @@ class HeadRun:
         tables: A folder of real tables, which make a third of the examples.
         workdir: The folder for the examples and the result.
         exclude: A file that names the tables to leave out.
-        parts: Hundreds of tables. The first two hundred only validate.
+        parts: Hundreds of tables. The first three hundred only validate.
         steps: Steps of Adam.
         learning_rate: Its peak.
         seed: Picks the tables and the batches.
@@ -46,8 +46,8 @@ class HeadRun:
     tables: Path
     workdir: Path
     exclude: Path = Path(__file__).parents[1] / "flags" / "validation_tables.txt"
-    parts: int = 50
-    steps: int = 2000
+    parts: int = 42
+    steps: int = 4000
     learning_rate: float = 5e-4
     seed: int = 4
 
@@ -92,7 +92,7 @@ def main(argv: Sequence[str]) -> None:
             write_part(paths[part], model, real, run.seed, part)
     parts = [read_part(path) for path in paths]
     validation, training = (
-        jax.tree.map(lambda *fields: np.concatenate(fields), *some) for some in (parts[:2], parts[2:])
+        jax.tree.map(lambda *fields: np.concatenate(fields), *some) for some in (parts[:3], parts[3:])
     )
     model.head = train(model.head, training, validation, run)
     checkpoint.save_model(run.workdir / "model", model, overwrite=True)

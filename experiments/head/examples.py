@@ -1,6 +1,8 @@
 """The head's inputs for synthetic and real tables, from the same programs that a fit runs."""
 
 import functools
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +24,9 @@ from tfmjax.training.real_tables import RealTables
 QUERIES = 128
 # Each part holds this many tables of each shape. Long tables are few, since they cost ten times as much.
 SHAPES = {Shape(128, QUERIES, 8): 30, Shape(384, QUERIES, 14): 64, Shape(2432, QUERIES, 14): 6}
-_REAL_EVERY = 3
+_REAL_EVERY, _TABLES_PER_PART = 3, 100_000
+# Rare events and far outliers barely move a mean score, so every third part holds only tables that have them.
+_LOPSIDED_EVERY, _MOSTLY, _KURTOSIS = 3, 0.8, 25
 
 
 class Example(NamedTuple):
@@ -54,16 +58,29 @@ def _synthetic(seed: int, number: int, shape: Shape) -> Table:
     return prior.draw(jax.random.fold_in(jax.random.key(seed), number), shape)
 
 
-def _examples(model: Model, real: RealTables, seed: int, part: int) -> Example:
-    shapes, examples = [shape for shape, count in SHAPES.items() for _ in range(count)], []
-    for number, shape in enumerate(shapes, start=part * len(shapes)):
+def _is_lopsided(y: np.ndarray) -> bool:
+    """Whether a context's targets are mostly one value, or have far outliers. No query affects the choice."""
+    z = (y - y.mean()) / y.std()
+    return bool(np.unique(y, return_counts=True)[1].max() > _MOSTLY * len(y) or np.mean(z**4) > _KURTOSIS)
+
+
+def _tables(real: RealTables, seed: int, part: int, shape: Shape) -> Iterator[Table]:
+    for number in itertools.count(part * _TABLES_PER_PART):
         if number % _REAL_EVERY:
             table = jax.device_get(_synthetic(seed, number, shape))
         else:
             table = jax.tree.map(lambda field: field[0], real.batch(seed, number, shape, 1))
-        x, y, query_x, query_y = (np.float64(field) for field in (table.x, table.y, table.query_x, table.query_y))
-        rows = TrainingRows(x, np.asarray(table.categorical), y, np.ones(len(y))).take(~np.isnan(y))
-        examples.append(example(model, rows, query_x, query_y, member=number % 2, room=shape.rows))
+        if part % _LOPSIDED_EVERY != _LOPSIDED_EVERY - 1 or _is_lopsided(table.y[~np.isnan(table.y)]):
+            yield table
+
+
+def _examples(model: Model, real: RealTables, seed: int, part: int) -> Example:
+    examples = list[Example]()
+    for shape, count in SHAPES.items():
+        for table in itertools.islice(_tables(real, seed + shape.rows, part, shape), count):
+            x, y, query_x, query_y = (np.float64(field) for field in (table.x, table.y, table.query_x, table.query_y))
+            rows = TrainingRows(x, np.asarray(table.categorical), y, np.ones(len(y))).take(~np.isnan(y))
+            examples.append(example(model, rows, query_x, query_y, member=len(examples) % 2, room=shape.rows))
     return jax.tree.map(lambda *fields: np.stack(fields), *examples)
 
 

@@ -6,6 +6,7 @@ tables' queries hold none.
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import entr
 from jaxtyping import Array
 
 from experiments.head.examples import Example
@@ -13,8 +14,8 @@ from tfmjax.model.head import Head
 from tfmjax.scores import LEVELS, WEIGHTS, weighted_scores
 
 # CRPS and CRLS; the squared error of the mean; CRPS of the target's rank, which sees small values beside large
-# ones; and the log loss of the knots, which sees rare ones.
-SHARES = {"crps": 0.7, "crls": 0.1, "mean": 0.05, "rank": 0.3, "knots": 0.05}
+# ones; and the log loss of the knots over their entropy, which sees rare ones.
+SHARES = {"crps": 0.7, "crls": 0.1, "mean": 0.15, "rank": 0.3, "knots": 0.3}
 _RANK_LEVELS = slice(9, None, 20)
 _SOFT_LIMIT = 4  # Past this, a table's score counts by its log, so that no one table decides a step.
 
@@ -42,7 +43,8 @@ def table_scores(head: Head, table: Example) -> dict[str, Array]:
         "rank": 2
         * jnp.maximum(levels * miss, (levels - 1) * miss).mean()
         / (0.3 * jnp.minimum(table.scale.size + 0.02, 1)),
-        "knots": -jnp.log(jnp.take_along_axis(probability, nearest[:, None], 1) + 1e-5).mean(),
+        "knots": -jnp.log(jnp.take_along_axis(probability, nearest[:, None], 1) + 1e-5).mean()
+        / (entr(knots.share).sum() + 0.02),
     }
 
 

@@ -48,7 +48,7 @@ def test_a_holdout_is_scikit_learns_split_of_all_the_rows_in_its_order(rows):
     )
 
 
-@pytest.mark.parametrize("settings", [{"holdout": 30}, {"holdout": 0}, {"train_rows": 100}, {"time": "day"}])
+@pytest.mark.parametrize("settings", [{"holdout": 30}, {"holdout": 0}, {"train_rows": 100}])
 def test_a_holdout_refuses_what_it_cannot_honour(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         Protocol(**{"holdout": 0.3} | settings)
@@ -59,3 +59,11 @@ def test_impossible_folds_are_refused():
         Protocol(cv_folds=1)
     with pytest.raises(ValueError, match="no fold 5"):
         Protocol().select([0, 5])
+
+
+def test_a_holdout_tests_on_the_latest_times_or_on_whole_groups():
+    labels = np.arange(100) % 10
+    train, test = Protocol(holdout=0.2).split(100, 0, time=labels)
+    assert set(labels[test]) == {8, 9} and len(train) == 80
+    train, test = Protocol(holdout=0.2).split(100, 0, groups=labels)
+    assert len(set(labels[test])) == 2 and not set(labels[test]) & set(labels[train]) and len(train) == 80

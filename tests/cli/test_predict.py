@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +10,8 @@ from numpy.testing import assert_allclose
 from python_calamine import CalamineWorkbook
 
 from tfmjax import TFMRegressor
-from tfmjax.cli import command, outputs, predict
+from tfmjax.cli import command, outputs, predict, warmup
+from tfmjax.recipe import finetune
 
 FIT = "--train=train.csv --target=price --norecipe"
 
@@ -74,7 +76,7 @@ def test_groups_and_time_reach_the_fit(houses):
     fit = TFMRegressor.load("fit").fit_
     assert fit.rows.groups.tolist() == [0, 1, 2, 3, 4] * 40
     assert (np.diff(fit.rows.time) == 1).all()
-    assert (fit.encoder.kinds_["agent"], fit.encoder.kinds_["day"]) == (["categories"], ["dates"])
+    assert (fit.schema.encoder.kinds_["agent"], fit.schema.encoder.kinds_["day"]) == (["categories"], ["dates"])
 
 
 @pytest.mark.parametrize(("test", "basis"), [("", "a second fit"), ("--test=known.csv", "40 rows of the test table")])
@@ -172,3 +174,41 @@ def test_the_command_lists_what_it_can_do(capsys):
     assert "pretrain" in capsys.readouterr().out
     with pytest.raises(SystemExit, match="'fit' is not a command"):
         command.main(["tfmjax", "fit"])
+
+
+def test_totals_come_by_label_or_for_the_whole(houses, expected):
+    run(f"{FIT} --test=test.csv --keep=id --total_by=town --output=towns.csv")
+    run(f"{FIT} --test=test.csv --keep=id --total --output=all.csv")
+    towns, means = pd.read_csv("towns.csv", dtype={"town": str}, index_col="town"), pd.Series(expected.mean())
+    assert_allclose(towns["mean"].sort_index(), means.groupby(houses["town"][200:].to_numpy()).sum(), rtol=0.01)
+    assert_allclose(pd.read_csv("all.csv")["mean"], [means.sum()], rtol=0.01)
+
+
+def test_an_exposure_is_read_from_both_tables():
+    Path("test.csv").write_text("area;town\n50,5;Bern\n101;Bern\n", encoding="utf-8")
+    run(f"{FIT} --keep=id --exposure=area --save=fit")
+    run("--load=fit --test=test.csv --output=out.csv")
+    small, large = pd.read_csv("out.csv")["mean"]
+    assert large == pytest.approx(2 * small, rel=1e-4) and 300 < large < 450
+
+
+def test_the_report_opens_with_a_verdict_and_follows_the_horizon(houses):
+    houses = houses.assign(
+        day=pd.date_range("2024-01-01", periods=240), price=houses["price"] * np.repeat([1, 1.5], [200, 40])
+    )
+    houses[:200].to_csv("train.csv", index=False)
+    houses[200:].to_csv("test.csv", index=False)
+    run(f"{FIT} --keep=id --time=day --test=test.csv --output=out.csv --report=report.html")
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert page.index("The forecasts failed") < page.index("% too low") < page.index("Days past the last training row")
+    assert "<td>1 to 7<td>7" in page
+
+
+def test_warmup_leaves_nothing_for_fine_tuning_to_compile(tmp_path, monkeypatch):
+    monkeypatch.setenv("TFMJAX_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(finetune._descend, "_programs", {})
+    warmup.main(["warmup", "--rows=200", "--columns=8"])
+    finetune._descend._programs.clear()
+    monkeypatch.delattr(jax.stages.Lowered, "compile")
+    run("--train=train.csv --target=price --keep=id --min_significance=0 --finetune_steps=6 --folds=1 --save=fit")
+    assert "judges" in TFMRegressor.load("fit").fit_report_["finetune"]

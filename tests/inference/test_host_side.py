@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from tfmjax.inference import TrainingRows, rows
 from tfmjax.inference.partition import partition, route
 from tfmjax.inference.support import Support
+from tfmjax.inference.taper import Extremes, Taper
 from tfmjax.inference.units import Units
 
 
@@ -55,11 +56,11 @@ def test_settled_quantiles_stay_in_order_and_settle_no_further(seed, step, error
 
 
 def test_only_a_tail_far_past_the_targets_is_drawn_in():
-    support, normal = support_of(np.random.default_rng(0).normal(size=300)), ndtri(np.arange(1, 1000) / 1000)
-    inside, runaway, trend = support.taper(np.array([normal / 2, np.sinh(2 * normal) / 20, 50 + normal]))
+    extremes, normal = Extremes.of(np.random.default_rng(0).normal(size=300)), ndtri(np.arange(1, 1000) / 1000)
+    inside, runaway, trend = Taper(extremes, extremes)(np.array([normal / 2, np.sinh(2 * normal) / 20, 50 + normal]))
     assert_array_equal(inside, normal / 2)
-    assert support.ends[1] < runaway[-1] < 6 and (np.diff(runaway) > 0).all()
-    assert_allclose(trend, 50 + normal, atol=0.3)
+    assert extremes.edges[1] < runaway[-1] < 6 and (np.diff(runaway) > 0).all()
+    assert_array_equal(trend, 50 + normal)
 
 
 def test_a_continuous_target_is_left_alone():

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tfmjax.checkpoint import load_model
-from tfmjax.inference import TrainingRows, exact
+from tfmjax.inference import TrainingRows, hyperparameters
 from tfmjax.inference.exact import fit_expert
 from tfmjax.scores import crps
 
@@ -67,7 +67,7 @@ def test_the_order_of_rows_columns_and_queries_does_not_matter(model, name, memb
 def test_float32_agrees_with_float64(model, name, monkeypatch):
     y = TARGETS[name]
     single = quantiles(model, table(y))
-    monkeypatch.setattr(exact, "_LEAST_HEADROOM", np.inf)
+    monkeypatch.setattr(hyperparameters, "_LEAST_HEADROOM", np.inf)
     double = quantiles(model, table(y))
     assert not np.array_equal(single, double)
     assert_within(0.25, single, double)

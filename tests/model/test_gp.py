@@ -40,9 +40,7 @@ def test_evidence_is_the_likelihoods_gradient_and_its_means_leave_each_row_out(p
         def matrix(logs):
             trial = make_kernel(logs, context.columns)
             points = locate(inputs, trial)
-            return covariance(points, points, trial, panel=True).total + (
-                trial.nugget + trial.noise
-            ) * np.eye(30)
+            return covariance(points, points, trial, panel=True).total + (trial.nugget + trial.noise) * np.eye(30)
 
         def twice_log_likelihood(logs):
             k = found.amplitude * matrix(logs)

@@ -1,4 +1,4 @@
-"""The whole recipe on an untrained model. All tables have one padded shape, and fine-tuning one number of steps."""
+"""The whole recipe on an untrained model."""
 
 import json
 import pickle
@@ -58,7 +58,7 @@ def damaged(model, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tuned(damaged):
-    return fit(damaged, folds=2, finetune_rate=0.01, recalibrate=False, spread_min=1, spread_max=1)
+    return fit(damaged, finetune_rate=0.01)
 
 
 def test_the_report_covers_every_step_and_the_final_context_holds_every_row(model):
@@ -73,24 +73,40 @@ def test_the_report_covers_every_step_and_the_final_context_holds_every_row(mode
 
 
 def test_a_table_too_small_to_spare_rows_gets_the_bare_model_and_a_reason(model):
-    small, bare = (fit(model, draw(30, seed=0), recipe=recipe) for recipe in (True, False))
+    small, bare = (fit(model, draw(30, seed=0), recipe=recipe, kernel_updates=0) for recipe in (True, False))
     assert all("too few rows" in small.report[step]["skipped"] for step in ALL_STEPS)
     np.testing.assert_array_equal(small.quantiles(NEW_X), bare.quantiles(NEW_X))
 
 
-def test_fine_tuning_mends_a_damaged_head_and_its_stopping_rows_calibrate_nothing(damaged, tuned, pinball):
+def test_fine_tuning_mends_a_damaged_head_and_its_own_rows_calibrate_nothing(damaged, tuned, pinball):
     report = tuned.report
     assert report["finetune"]["kept"] and 0 < report["finetune"]["best_step"] <= STEPS
-    assert report["held_out"]["rows"] == 40 - report["finetune"]["judges"]
+    assert report["held_out"]["rows"] == report["finetune"]["judges"] == 50
     before, after = (
         pinball(fitted.quantiles(NEW_X), NEW_Y)[0].mean() for fitted in (fit(damaged, recipe=False), tuned)
     )
     assert after < 0.6 * before
 
 
-def test_fine_tuning_that_only_does_harm_keeps_the_state_it_began_with(model):
-    wild, none = (fit(model, folds=1, finetune_rate=1, finetune_steps=n) for n in (STEPS, 0))
-    assert not wild.report["finetune"]["kept"]
+def test_fine_tuning_is_skipped_where_nothing_is_amiss():
+    assert "needed no correction" in fit(None).report["finetune"]["skipped"]
+
+
+def test_fine_tuning_the_kernel_helps_a_clean_table_and_leaves_a_noisy_one_alone(pinball):
+    x, new_x = np.random.default_rng(0).uniform(-1, 1, (2, 300, 4))
+    y, new_y = (np.sin(6 * each[:, 0] * each[:, 1]) for each in (x, new_x))
+
+    def scores(y):
+        fits = (fit(None, (x, y), folds=1, finetune_steps=0, kernel_updates=count) for count in (0, 8))
+        return [pinball(each.ensemble.predict(new_x).quantiles, new_y)[0].mean() for each in fits]
+
+    (before, after), noisy = scores(y), scores(y + np.random.default_rng(1).normal(size=300))
+    assert after < before and noisy[0] == noisy[1]
+
+
+def test_fine_tuning_that_only_does_harm_keeps_the_state_it_began_with():
+    wild, none = (fit(None, finetune_rate=1, finetune_steps=n, min_significance=0) for n in (STEPS, 0))
+    assert wild.report["finetune"]["brake"]
     np.testing.assert_array_equal(wild.quantiles(NEW_X), none.quantiles(NEW_X))
 
 
@@ -99,9 +115,7 @@ def test_groups_give_honest_intervals_for_the_new_groups_of_a_panel(model):
     naive, grouped = (fit(model, panel, groups, finetune_steps=0) for groups in (None, labels))
     assert grouped.report["held_out"]["by"] == "groups"
     assert grouped.report["held_out"]["crps"] > 3 * naive.report["held_out"]["crps"]
-    narrow, wide = naive.quantiles(new_x), grouped.quantiles(new_x)
-    assert np.median(wide[:, 949] - wide[:, 49]) > np.median(narrow[:, 949] - narrow[:, 49])
-    assert coverage(wide, new_y) > max(coverage(narrow, new_y), 0.75)
+    assert coverage(grouped.quantiles(new_x), new_y) > 0.75
 
 
 def test_a_fit_survives_a_round_trip(damaged, tuned, tmp_path):

@@ -59,9 +59,9 @@ def test_slices_are_later_than_their_training_rows_and_the_first_is_the_latest(r
 
 def test_times_give_slices_from_the_later_half():
     assert [(len(train), held[0], held[-1]) for train, held in folds_of(100, time=np.arange(100))] == [
-        (80, 80, 99),
-        (60, 60, 79),
-        (40, 40, 59),
+        (85, 85, 99),
+        (70, 70, 99),
+        (55, 55, 84),
     ]
 
 
@@ -69,7 +69,7 @@ def test_with_groups_and_times_late_groups_are_new_unless_all_groups_last():
     time, passing, lasting = np.arange(200), np.arange(200) // 14, np.arange(200) % 10
     train, held = folds_of(200, passing, time)[0]
     assert train.max() < held.min() and not set(passing[train]) & set(passing[held])
-    assert len(folds_of(200, lasting, time)[0][0]) == 160
+    assert len(folds_of(200, lasting, time)[0][0]) == 170
 
 
 @quick
@@ -86,11 +86,13 @@ def test_a_large_table_gets_one_slice_unless_more_are_asked_for(rows, folds, siz
 def test_a_long_table_spares_few_rows_but_samples_a_full_share_of_its_groups_or_times():
     rows = 50_000
     assert [tuple(map(len, fold)) for fold in folds_of(rows)] == [(rows - MOST_HELD_ROWS, MOST_HELD_ROWS)]
-    [(train, held)] = folds_of(rows, time=np.arange(rows))
-    assert len(held) == MOST_HELD_ROWS and train.max() == 39_999 and held.min() < 40_100 and held.max() > 49_900
+    (train, held), _, _ = folds_of(rows, time=np.arange(rows))
+    assert len(held) == MOST_HELD_ROWS // 2 and train.max() == 42_499 and held.min() < 42_600 and held.max() > 49_900
     groups = np.arange(rows) % 10
     folds = folds_of(rows, groups)
-    assert set(groups[all_held(folds)]) == set(range(10)) and all(len(held) == MOST_HELD_ROWS for _, held in folds)
+    assert (
+        set(groups[all_held(folds)]) < set(range(10)) and [len(held) for _, held in folds] == [MOST_HELD_ROWS // 2] * 3
+    )
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -100,7 +102,7 @@ def test_a_huge_group_is_trained_on_and_the_rest_are_held_out(seed):
 
 def test_a_thin_first_slice_is_joined_by_the_next():
     time = np.repeat([0, 1, 2], [1200, 790, 10])
-    assert [len(held) for _, held in folds_of(2000, time=time)] == [10, 790]
+    assert [len(held) for _, held in folds_of(2000, time=time)] == [10, 800]
 
 
 def test_tables_that_cannot_spare_rows_get_no_fold():

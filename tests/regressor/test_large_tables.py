@@ -1,4 +1,4 @@
-"""Tables past one exact solve, with that limit lowered so that the experts share the other tests' padded size."""
+"""Tables past one exact solve, with that limit lowered so that they are quick."""
 
 import dataclasses
 
@@ -102,7 +102,7 @@ def test_an_expert_with_a_poor_kernel_is_fitted_again_with_the_sparse_gps_kernel
     (x, y), (new_x, new_y) = draw_rows(700, seed=0), draw_rows(300, seed=1)
     usual, read = crps(bare(x, y).predict_quantiles(new_x), new_y).mean(), local_experts.fit_expert
 
-    def poor(model, rows, member, global_mean, updates=None):
+    def poor(model, rows, member, global_mean, updates=None, kernel_updates=0):
         blind = dataclasses.replace(rows, x=np.random.default_rng(0).normal(size=rows.x.shape))
         return read(model, rows if updates else blind, member, global_mean, updates=updates)
 
@@ -110,3 +110,10 @@ def test_an_expert_with_a_poor_kernel_is_fitted_again_with_the_sparse_gps_kernel
     model = bare(x, y)
     assert all(expert.cache.gp.scale.blend_gain < 1.25 for expert in experts(model))
     assert crps(model.predict_quantiles(new_x), new_y).mean() < 1.05 * usual
+
+
+def test_held_out_rows_join_the_fit_that_forecast_them(draw_rows):
+    x, y = draw_rows(1000, seed=3)
+    fit = TFMRegressor(folds=1, views=1).fit(x, y).fit_
+    assert fit.rows.appended.sum() == 200
+    assert sum(len(expert.cache.gp.regression.posterior.used) - 300 for expert in fit.ensemble.experts) == 200

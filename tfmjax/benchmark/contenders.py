@@ -20,6 +20,7 @@ BUILT_IN = {
     "catboost": "tfmjax.benchmark.rivals:QuantileCatBoost",
     "conformal": "tfmjax.benchmark.rivals:ConformalCatBoost",
     "tuned": "tfmjax.benchmark.rivals:TunedCatBoost",
+    "boosted": "tfmjax.benchmark.rivals:BoostedQuantiles",
     "ngboost": "tfmjax.benchmark.rivals:NGBoost",
     "tabicl": "tfmjax.benchmark.rivals:TabICL",
     "marginal": "tfmjax.benchmark.rivals:Marginal",

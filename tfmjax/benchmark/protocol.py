@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, train_test_split
+from sklearn.model_selection import GroupKFold, GroupShuffleSplit, KFold, TimeSeriesSplit, train_test_split
 
 # ScoringBench's own constant, which keeps the folds of neighbouring seeds from sharing a subsample.
 SEED_STRIDE = 10007
@@ -23,7 +23,8 @@ class Protocol:
         groups: A column of group labels. Folds test on whole groups, and `fit` gets the labels as `groups=`.
         time: A column of numbers or dates. Folds test on rows later than all they train on, and `fit` gets the
             times as `time=`.
-        holdout: In place of cross-validation, one random split of all the rows, with this share to test on.
+        holdout: In place of cross-validation, one split of all the rows, with this share to test on: of the rows
+            at random, of the groups, or of the times from the latest back.
         perturbation: A fault to put into every fold: gaps, wild_target, near_copies, beyond_range or label_codes.
     """
 
@@ -43,9 +44,9 @@ class Protocol:
         if self.holdout is not None:
             if not 0 < self.holdout < 1:
                 raise ValueError(f"holdout is a share between 0 and 1, such as 0.3, not {self.holdout}.")
-            for name in ("cv_folds", "train_rows", "test_rows", "groups", "time"):
+            for name in ("cv_folds", "train_rows", "test_rows"):
                 if getattr(self, name) != getattr(Protocol, name):
-                    raise ValueError(f"holdout is one random split of all the rows, so it cannot go with {name}.")
+                    raise ValueError(f"holdout is one split of all the rows, so it cannot go with {name}.")
 
     def terms(self) -> dict[str, Any]:
         """What a seal covers. Fields that results format 1 lacks are left out while unset, so its seals still hold."""
@@ -63,6 +64,14 @@ class Protocol:
         self, rows: int, fold: int, *, groups: np.ndarray | None = None, time: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The positions of one fold's training rows and test rows. Given both, `time` decides and `groups` does not."""
+        if self.holdout and time is not None:
+            instants = np.unique(time)
+            late = time >= instants[int((1 - self.holdout) * len(instants))]
+            return np.flatnonzero(~late), np.flatnonzero(late)
+        if self.holdout and groups is not None:
+            return next(
+                GroupShuffleSplit(1, test_size=self.holdout, random_state=self.split_seed).split(groups, groups=groups)
+            )
         if self.holdout:
             return tuple(train_test_split(np.arange(rows), test_size=self.holdout, random_state=self.split_seed))
         if time is not None:

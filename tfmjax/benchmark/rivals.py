@@ -12,9 +12,14 @@ from sklearn.base import BaseEstimator
 from sklearn.model_selection import KFold, train_test_split
 from sklearn.tree import DecisionTreeRegressor
 
+from tfmjax.benchmark.protocol import Protocol
 from tfmjax.scores import LEVELS
+from tfmjax.tables import TableEncoder
 
 PERCENTILES = LEVELS[9::10]
+_THREE_LEVELS = np.array([0.1, 0.5, 0.9])
+# Of the mean absolute residual. Quantiles that cross or touch would make a score infinite.
+_SMALLEST_SPREAD = 0.05
 
 
 class Rival(BaseEstimator):
@@ -161,8 +166,6 @@ class TunedCatBoost(_CatBoost):
     RESIDUAL_DEPTH = 4
     LEARNING_RATE = 0.08
     PATIENCE = 50
-    # Of the mean absolute residual. Quantiles that cross or touch would make a score infinite.
-    SMALLEST_SPREAD = 0.05
 
     def _fit(self, x: np.ndarray, y: np.ndarray) -> None:
         first, *others = folds = list(KFold(self.FOLDS, shuffle=True, random_state=self.random_state).split(x))
@@ -181,22 +184,67 @@ class TunedCatBoost(_CatBoost):
         residuals = y - out_of_fold(self.means_)
         self.unit_ = np.abs(residuals).mean()
         residuals /= self.unit_
-        loss = _quantile_loss(np.array([0.1, 0.5, 0.9]))
+        loss = _quantile_loss(_THREE_LEVELS)
         self.spreads_ = [boost(residuals, loss, self.RESIDUAL_DEPTH, *fold) for fold in folds]
-        median, below, above = self._median_and_spreads(out_of_fold(self.spreads_))
-        distances = residuals[:, None] - median
-        self.scores_ = _conformal_quantiles(distances / np.where(distances < 0, below, above))
+        self.scores_ = _conformity_quantiles(residuals, out_of_fold(self.spreads_), _SMALLEST_SPREAD)
 
     def _quantiles(self, x: np.ndarray) -> np.ndarray:
         mean, quantiles = (
             np.mean([self._predict(model, x) for model in models], axis=0) for models in (self.means_, self.spreads_)
         )
-        median, below, above = self._median_and_spreads(quantiles)
-        return mean[:, None] + self.unit_ * (median + self.scores_ * np.where(self.scores_ < 0, below, above))
+        return mean[:, None] + self.unit_ * _conformalised(quantiles, self.scores_, _SMALLEST_SPREAD)
 
-    def _median_and_spreads(self, quantiles: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        low, median, high = np.hsplit(np.sort(quantiles), 3)
-        return median, np.maximum(median - low, self.SMALLEST_SPREAD), np.maximum(high - median, self.SMALLEST_SPREAD)
+
+class BoostedQuantiles(_CatBoost):
+    """CatBoost on three quantiles, conformalised (CQR-m) on the latest fifth of the rows or on a fifth of the groups.
+
+    It is then fitted again on all rows. Dates become a trend, a season and a weekday, as they do for tfmjax.
+    """
+
+    def fit(self, frame: pd.DataFrame, y: np.ndarray, groups: Any = None, time: Any = None) -> Self:
+        self.encoder_, y = TableEncoder().fit(frame), np.asarray(y, float)
+        self.categorical_ = np.flatnonzero(self.encoder_.categorical_ & self.categories).tolist()
+        x, loss, self.unit_ = self._encode(frame), _quantile_loss(_THREE_LEVELS), y.std() or 1.0
+        train, held = Protocol(holdout=0.2, split_seed=self.random_state).split(len(y), 0, groups=groups, time=time)
+        first = self._boost(
+            x[train],
+            y[train] / self.unit_,
+            loss,
+            self._pool(x[held], y[held] / self.unit_),
+            learning_rate=0.08,
+            early_stopping_rounds=50,
+        )
+        quantiles = self._predict(first, x[held])
+        self.least_spread_ = _SMALLEST_SPREAD * np.abs(y[held] / self.unit_ - quantiles[:, 1]).mean() + 1e-12
+        self.scores_ = _conformity_quantiles(y[held] / self.unit_, quantiles, self.least_spread_)
+        self.model_ = type(first)(**first.get_params() | {"iterations": first.tree_count_}).fit(
+            self._pool(x, y / self.unit_)
+        )
+        return self
+
+    def predict_quantiles(self, frame: pd.DataFrame) -> np.ndarray:
+        quantiles = self._predict(self.model_, self._encode(frame))
+        return self.unit_ * _conformalised(quantiles, self.scores_, self.least_spread_)
+
+    def _encode(self, frame: pd.DataFrame) -> np.ndarray:
+        x = self.encoder_.transform(frame)
+        return np.where(np.isnan(x) & self.encoder_.categorical_, -1, x)
+
+
+def _median_and_spreads(quantiles: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    low, median, high = np.hsplit(np.sort(quantiles), 3)
+    return median, np.maximum(median - low, least), np.maximum(high - median, least)
+
+
+def _conformity_quantiles(y: np.ndarray, quantiles: np.ndarray, least: float) -> np.ndarray:
+    median, below, above = _median_and_spreads(quantiles, least)
+    distances = y[:, None] - median
+    return _conformal_quantiles(distances / np.where(distances < 0, below, above))
+
+
+def _conformalised(quantiles: np.ndarray, scores: np.ndarray, least: float) -> np.ndarray:
+    median, below, above = _median_and_spreads(quantiles, least)
+    return median + scores * np.where(scores < 0, below, above)
 
 
 class NGBoost(Rival):

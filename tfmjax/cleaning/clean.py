@@ -24,6 +24,10 @@ class Cleaning(NamedTuple):
     weightless: int
     kept: np.ndarray  # the rows to fit on
 
+    @property
+    def feature_codes(self) -> dict[int, list[float]]:
+        return {feature: values for feature, values in self.codes.items() if feature != TARGET}
+
     def apply(self, x: np.ndarray) -> np.ndarray:
         """Codes and unused columns become gaps. A wild query stays as it is, and gets a wide forecast."""
         return _with_gaps(x, self.codes, self.unused)

@@ -3,6 +3,7 @@
     tfmjax predict --train=a.csv --target=price --test=b.csv --output=out.csv
     tfmjax predict --train=a.csv --target=price --save=fit --report=report.html
     tfmjax predict --load=fit --test=b.csv --keep=id --quantiles=0.1,0.9
+    tfmjax predict --train=a.csv --target=sales --time=day --test=b.csv --total_by=week
 
 Tables are CSV, TSV (gzipped too), Parquet or workbooks.
 """
@@ -11,7 +12,6 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -20,79 +20,14 @@ from absl.flags import FlagValues
 from tfmjax.atomic import replacing
 from tfmjax.cleaning.notes import OUTSIDE, describe_set_aside
 from tfmjax.cli import flags, outputs
-from tfmjax.fit import Fit, TableSettings, Trial, fit_table, load_fit, save_fit
-from tfmjax.fit.storage import check_destination
+from tfmjax.cli.predict_job import Job
+from tfmjax.distil.student import KIND, Student
+from tfmjax.distribution import QuantileDistribution
+from tfmjax.fit import Fit, TableSettings, Trial, fit_table, joint, save_fit, structure
+from tfmjax.fit.forecaster import Forecaster
+from tfmjax.fit.storage import check_destination, fit_from_tree, read_folder
 from tfmjax.recipe import RecipeSettings
-from tfmjax.tables import read_cells, require_columns
 from tfmjax.tables.columns import read_numbers
-
-
-@dataclasses.dataclass(frozen=True)
-class Job:
-    """What to read and write.
-
-    Attributes:
-        train: The table to learn from.
-        target: The column to forecast. Training rows without one are skipped.
-        test: The rows to forecast.
-        output: The file for the forecasts (.csv, .tsv, .gz, .parquet or .xlsx). By default, standard output.
-        quantiles: The levels to write, in this order.
-        keep: Identifier columns. They are copied to the output, and are not used as features.
-        categorical: Columns whose numbers are labels, such as postcodes.
-        groups: A column of labels. Whole groups are held out, so that intervals hold for new groups.
-        time: A column of dates or numbers. The latest rows are held out, so that intervals hold for later ones.
-        save: A folder to save the fit in.
-        load: A saved fit, in place of --train.
-        report: An HTML page to write, with held-out intervals, calibration and the columns that mattered.
-        encoding: The text encoding of the tables.
-        sheet: The sheet to read, if a workbook has several that could be meant.
-        test_sheet: The test table's sheet, if it is another than --sheet.
-        decimal: The decimal mark, if the numbers themselves do not show it.
-    """
-
-    train: Path | None = None
-    target: str | None = None
-    test: Path | None = None
-    output: Path | None = None
-    quantiles: tuple[float, ...] = (0.05, 0.25, 0.5, 0.75, 0.95)
-    keep: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    groups: str | None = None
-    time: str | None = None
-    save: Path | None = None
-    load: Path | None = None
-    report: Path | None = None
-    encoding: str = "utf-8"
-    sheet: str | None = None
-    test_sheet: str | None = None
-    decimal: Literal[".", ","] | None = None
-
-    def __post_init__(self) -> None:
-        if (self.train is None) == (self.load is None):
-            raise ValueError("Give either --train=TABLE with --target=COLUMN, or --load=FOLDER. See --help.")
-        if self.train is not None and self.target is None:
-            raise ValueError("--target is required: the column to forecast.")
-        if self.test is None and (self.output is not None or (self.save is None and self.report is None)):
-            raise ValueError("--test is required: the rows to forecast. Only --save and --report work without it.")
-        for level in self.quantiles:
-            if not 0 < level < 1:
-                raise ValueError(f"--quantiles must lie strictly between 0 and 1, and {level:g} does not.")
-        written = pd.Index([*self.keep, *self.forecast_columns])
-        if written.has_duplicates:
-            raise ValueError(f"The output would have two columns named {written[written.duplicated()][0]!r}.")
-
-    @property
-    def forecast_columns(self) -> list[str]:
-        return ["mean", *(f"q{level}" for level in self.quantiles)]
-
-    def read(self, path: Path, names: list[str], sheet: str | None, *, every_record: bool = False) -> pd.DataFrame:
-        """A table that must hold the columns `names`, and may hold those of --keep and --target."""
-        wanted = [*names, *self.keep, *filter(None, [self.target])]
-        table = read_cells(
-            path, encoding=self.encoding, decimal=self.decimal, sheet=sheet, names=wanted, every_record=every_record
-        )
-        require_columns(table, names, str(path))
-        return table
 
 
 def main(argv: Sequence[str]) -> None:
@@ -100,22 +35,51 @@ def main(argv: Sequence[str]) -> None:
         job, settings, recipe = _read_flags(argv)
         _check_paths(job, settings)
         fit, test = _load(job, job.load, settings.dayfirst) if job.load else _fit(job, settings, recipe)
+        forecaster = _distil(fit) if job.distil and isinstance(fit, Fit) else fit
         if job.save is not None:
-            save_fit(job.save, fit)
+            save_fit(job.save, forecaster) if isinstance(forecaster, Fit) else forecaster.save(job.save)
         outside = 0
         if test is not None:
-            x = fit.encode(test)
-            numbers = fit.summarise(x, lambda rows: np.column_stack([rows.mean(), rows.ppf(job.quantiles)]))
-            if outside := fit.outside(x).sum():
+            x = forecaster.schema.encode(test)
+            table = _totals(job, fit, test, x) if job.sums and isinstance(fit, Fit) else _rows(job, forecaster, test, x)
+            if outside := forecaster.outside(x).sum():
                 _say(f"{outside} of {len(x)} test rows {OUTSIDE}.")
-            forecasts = pd.DataFrame(numbers, columns=job.forecast_columns)
-            outputs.write_table(pd.concat([test[list(job.keep)].reset_index(drop=True), forecasts], axis=1), job.output)
-        if job.report is not None:
+            outputs.write_table(table, job.output)
+        if job.report is not None and isinstance(fit, Fit):
             from tfmjax.report import render_report  # Matplotlib is slow to import.
 
             page = render_report(fit, job.target or "the target", _test_outcomes(job, fit, test), outside)
             with replacing(job.report) as scratch:
                 scratch.write_text(page, encoding="utf-8")
+
+
+def _numbers(job: Job, forecast: QuantileDistribution) -> np.ndarray:
+    return np.column_stack([forecast.mean(), forecast.ppf(job.quantiles)])
+
+
+def _rows(job: Job, forecaster: Forecaster, test: pd.DataFrame, x: np.ndarray) -> pd.DataFrame:
+    forecasts = pd.DataFrame(forecaster.summarise(x, lambda rows: _numbers(job, rows)), columns=job.forecast_columns)
+    return pd.concat([test[list(job.keep)].reset_index(drop=True), forecasts], axis=1)
+
+
+def _totals(job: Job, fit: Fit, test: pd.DataFrame, x: np.ndarray) -> pd.DataFrame:
+    """Labels are copied as written, so they come in the order of their first rows."""
+    by = None if job.total_by is None else pd.factorize(test[job.total_by], use_na_sentinel=False)
+    totals = joint.totals(fit, joint.Rows(x, *structure.read(fit, test, x, None, None)), by)
+    labels = pd.DataFrame({} if by is None else {job.total_by: by[1]})
+    return pd.concat([labels, pd.DataFrame(_numbers(job, totals), columns=job.forecast_columns)], axis=1)
+
+
+def _distil(fit: Fit) -> Student:
+    from tfmjax.distil.training import distil
+
+    student = distil(fit)
+    _say(
+        "Distilled: on {held_out_rows} held-out rows, CRPS is {crps_ratio:.3f} of the full model's.".format(
+            **student.report
+        )
+    )
+    return student
 
 
 def _read_flags(argv: Sequence[str]) -> tuple[Job, TableSettings, RecipeSettings]:
@@ -126,7 +90,7 @@ def _read_flags(argv: Sequence[str]) -> tuple[Job, TableSettings, RecipeSettings
     if positional := flags.parse(values, argv, usage=__doc__):
         raise ValueError(f"predict takes flags only, such as --train={positional[0]}.")
     fitting = [field.name for field in dataclasses.fields(TableSettings) + dataclasses.fields(RecipeSettings)]
-    for name in ("groups", "time", "categorical", *fitting):
+    for name in ("groups", "time", "exposure", "categorical", *fitting):
         if values.load is not None and values[name].present and name not in ("progress", "decimal", "dayfirst"):
             raise ValueError(f"--{name} shapes a fit, so it cannot change one read with --load.")
     return flags.read(values, Job), flags.read(values, TableSettings), flags.read(values, RecipeSettings)
@@ -148,10 +112,12 @@ def _check_paths(job: Job, settings: TableSettings) -> None:
 def _fit(job: Job, settings: TableSettings, recipe: RecipeSettings) -> tuple[Fit, pd.DataFrame | None]:
     assert job.train is not None and job.target is not None
     labels = [*job.categorical, *filter(None, [job.groups])]
-    train = job.read(job.train, [job.target, *labels, *filter(None, [job.time])], job.sheet)
-    if job.target in (*labels, job.time):
-        raise ValueError(f"{job.target!r} is the target, so it cannot be --groups, --time or --categorical.")
-    identifiers = set(job.keep) - {job.groups, job.time}
+    train = job.read(job.train, [job.target, *labels, *filter(None, [job.time, job.exposure])], job.sheet)
+    if job.target in (*labels, job.time, job.exposure):
+        raise ValueError(
+            f"{job.target!r} is the target, so it cannot be --groups, --time, --exposure or --categorical."
+        )
+    identifiers = set(job.keep) - {job.groups, job.time, job.exposure}
     features = train[[name for name in train if name != job.target and name not in identifiers]]
     if features.shape[1] == 0:
         raise ValueError(f"{job.train} has no column to forecast {job.target!r} from.")
@@ -167,26 +133,33 @@ def _fit(job: Job, settings: TableSettings, recipe: RecipeSettings) -> tuple[Fit
             raise ValueError(f"The target {job.target!r} must hold numbers, but holds words or nothing{example}.")
         _say(f"Skipped {(~known).sum()} of {len(y)} training rows without a number in {job.target!r}{example}.")
     features = features[known].astype(dict.fromkeys(labels, "category"))
-    fit = fit_table(features, y[known], settings, recipe, groups=job.groups, time=job.time)
+    fit = fit_table(features, y[known], settings, recipe, groups=job.groups, time=job.time, exposure=job.exposure)
     _say(f"Fitted on {known.sum()} rows. {_describe_columns(fit)}")
     for note in describe_set_aside(fit.report["set_aside"], np.flatnonzero(known)):
         _say(note)
     return fit, test
 
 
-def _load(job: Job, folder: Path, dayfirst: bool | None) -> tuple[Fit, pd.DataFrame | None]:
-    fit = load_fit(folder)
-    if not fit.named_columns:
+def _load(job: Job, folder: Path, dayfirst: bool | None) -> tuple[Fit | Student, pd.DataFrame | None]:
+    fit: Fit | Student = read_folder(folder, {"TFMRegressor": fit_from_tree, KIND: Student.from_tree})
+    if isinstance(fit, Student) and (job.sums or job.report):
+        raise ValueError(f"{folder} holds a distilled student. Totals and --report need the full fit.")
+    if not fit.schema.named_columns:
         raise ValueError(f"The fit in {folder} was made on an array, so it has no column names to match.")
     if dayfirst is not None:
-        fit.encoder.settle_dayfirst(dayfirst)
-    return fit, _read_test(job, fit.encoder.names_)
+        fit.schema.encoder.settle_dayfirst(dayfirst)
+    if fit.schema.exposure_added:
+        # The fit was given its exposure as values. A file can only hold it as a column.
+        fit = dataclasses.replace(fit, schema=dataclasses.replace(fit.schema, exposure_added=False))
+    return fit, _read_test(job, fit.schema.names)
 
 
 def _read_test(job: Job, features: list[str]) -> pd.DataFrame | None:
     if job.test is None:
         return None
-    test = job.read(job.test, [*features, *job.keep], job.test_sheet or job.sheet, every_record=True)
+    test = job.read(
+        job.test, [*features, *job.keep, *filter(None, [job.total_by])], job.test_sheet or job.sheet, every_record=True
+    )
     outputs.check_format(job.output, len(test))
     return test
 
@@ -195,15 +168,15 @@ def _test_outcomes(job: Job, fit: Fit, test: pd.DataFrame | None) -> Trial | Non
     """The test rows that have a target, if any do."""
     if test is None or job.target not in test:
         return None
-    y, _ = read_numbers(test[job.target], fit.encoder.decimal_)
+    y, _ = read_numbers(test[job.target], fit.schema.encoder.decimal_)
     known = np.isfinite(y)
-    return Trial(fit, fit.encode(test[known]), y[known]) if known.any() else None
+    return Trial(fit, fit.schema.encode(test[known]), y[known]) if known.any() else None
 
 
 def _describe_columns(fit: Fit) -> str:
     """Numbers are counted and the rest named, so that a column read the wrong way stands out."""
     by_kind: dict[str, list[str]] = {}
-    for name, kinds in fit.encoder.kinds_.items():
+    for name, kinds in fit.schema.encoder.kinds_.items():
         by_kind.setdefault(" and ".join(kinds) or "unused (empty, or different in every row)", []).append(name)
     parts = [f"{len(by_kind.pop('numbers'))} of numbers"] if "numbers" in by_kind else []
     parts += [f"{kind}: {', '.join(names[:10])}{', ...' * (len(names) > 10)}" for kind, names in by_kind.items()]

@@ -1,7 +1,8 @@
-"""Compile the programs for every table up to a size, so that no later fit or forecast waits for the compiler.
+"""Compile ahead of time, so that no later fit or forecast waits for the compiler.
 
     tfmjax warmup --rows=1000 --columns=16
 
+On a CPU only fine-tuning is compiled, once for all sizes. An accelerator has programs for each size of table.
 Run it when building an image or before starting a service, with the same TFMJAX_CACHE_DIR and kind of processor.
 """
 
@@ -18,11 +19,15 @@ from tfmjax.checkpoint import load_model
 from tfmjax.cli import flags
 from tfmjax.inference import TrainingRows, exact, shapes
 from tfmjax.inference.compiling import wait_for_programs
+from tfmjax.inference.hyperparameters import precisions
 from tfmjax.inference.rows import MOST_ROWS
 from tfmjax.inference.sparse_gp import fit_sparse_gp
+from tfmjax.inference.units import Scaling
+from tfmjax.model import Model
 from tfmjax.progress import progress_bar
 from tfmjax.ranges import Range, check_ranges
 from tfmjax.recipe import RecipeSettings, tune
+from tfmjax.recipe.finetune import CHECKS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +54,19 @@ def _table(rows: int, columns: int, *, levels: bool = False) -> TrainingRows:
     return TrainingRows(x, np.full(columns, levels), random.normal(size=rows), np.ones(rows))
 
 
+def _compile_experts(model: Model, job: Warmup) -> None:
+    heights = sorted({shapes.padded_rows(rows) for rows in range(1, min(job.rows, shapes.EXACT_ROWS) + 1)})
+    widths = sorted({shapes.padded_columns(columns) for columns in range(1, job.columns + 1)})
+    for rows, columns, levels in progress_bar(list(itertools.product(heights, widths, (False, True))), unit="size"):
+        table = _table(rows, columns, levels=levels)
+        for dtype in precisions():
+            exact.compile_ahead(model, *exact.padded(table, Scaling.of(table, 0)), dtype)
+        if job.rows > shapes.EXACT_ROWS and rows == shapes.EXPERT_ROWS:
+            gp = fit_sparse_gp(model.config, table)[0]
+            gp.mean(table.x[:1]), gp.coordinates(table.x[:1])
+        wait_for_programs()
+
+
 def main(argv: Sequence[str]) -> None:
     values = FlagValues()
     flags.define(values, Warmup)
@@ -56,15 +74,7 @@ def main(argv: Sequence[str]) -> None:
         raise ValueError(f"warmup takes flags only, and was given {positional[0]!r}.")
     job, folder = flags.read(values, Warmup), cache.writable_folder()
     model = load_model(job.checkpoint)
-    heights = sorted({shapes.padded_rows(rows) for rows in range(1, min(job.rows, shapes.EXACT_ROWS) + 1)})
-    widths = sorted({shapes.padded_columns(columns) for columns in range(1, job.columns + 1)})
-    for rows, columns, levels in progress_bar(list(itertools.product(heights, widths, (False, True))), unit="size"):
-        table = _table(rows, columns, levels=levels)
-        for dtype in exact.precisions():
-            exact.compile_ahead(model, *exact.padded(table, exact.Scaling.of(table, 0)), dtype)
-        if job.rows > shapes.EXACT_ROWS and rows == shapes.EXPERT_ROWS:
-            gp = fit_sparse_gp(model.config, table)[0]
-            gp.mean(table.x[:1]), gp.coordinates(table.x[:1])
-        wait_for_programs()
-    tune(model, _table(100, 1), RecipeSettings(folds=1))
+    if shapes.compiled():
+        _compile_experts(model, job)
+    tune(model, _table(100, 1), RecipeSettings(folds=1, finetune_steps=CHECKS, min_significance=0))
     print(f"{folder} holds the programs for tables of up to {job.rows:,} rows and {job.columns} columns.")

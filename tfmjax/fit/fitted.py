@@ -9,52 +9,77 @@ import numpy as np
 
 from tfmjax.cleaning import Cleaning, clean
 from tfmjax.distribution import QuantileDistribution
+from tfmjax.fit import exposure
+from tfmjax.fit.events import EventDistribution, Events
+from tfmjax.fit.forecaster import Forecaster
 from tfmjax.fit.importances import permutation_importances
+from tfmjax.fit.schema import Schema
 from tfmjax.fit.settings import TableSettings
-from tfmjax.inference import Ensemble, TrainingRows, fit_ensemble, gaps
+from tfmjax.inference import Ensemble, TrainingRows, gaps
 from tfmjax.inference.blocks import in_blocks
+from tfmjax.inference.scenarios import without
 from tfmjax.model import Model
 from tfmjax.recipe import RecipeSettings, Tuning, tune
 from tfmjax.recipe.recentre import NeighbourIndex
 from tfmjax.recipe.split import held_out_split
+from tfmjax.recipe.tuning import Solved
 from tfmjax.scores import LEVELS, crps
-from tfmjax.tables import TableEncoder, frames
+from tfmjax.threads import cores
 
-_BLOCK = 3200  # rows whose 999 quantiles exist at once
+BLOCK = 2048  # rows whose 999 quantiles exist at once
 _MOST_TRIAL_ROWS = 2000
 _MARGIN = 0.05  # of a column's range. Ordinary rows pass its ends by less.
-_DERIVED = ("cleaning", "cleaned", "ensemble")
+_DERIVED = ("cleaning", "cleaned", "solved")
+
+
+def cleaned_rows(rows: TrainingRows, schema: Schema) -> tuple[Cleaning, TrainingRows]:
+    """What was set aside, and the rows as the model takes them."""
+    return clean(rows if (feature := schema.exposure_feature) is None else exposure.as_rates(rows, feature))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Fit:
-    """The model conditioned on a table, with the encoder that feeds it and what the recipe kept."""
+class Fit(Forecaster):
+    """The model conditioned on a table, with the schema that feeds it and what the recipe kept."""
 
     settings: TableSettings
     recipe: RecipeSettings
-    encoder: TableEncoder
-    named_columns: bool
+    schema: Schema
     model: Model
     rows: TrainingRows
     tuning: Tuning
+    rating: exposure.Rating | None = None  # These two are for a fit with an exposure.
+    events: Events | None = None
     text_report: dict[str, Any] | None = None
     # These follow from the fields above, and are never stored: an ensemble is large, and particular to a device.
     cleaning: Cleaning
     cleaned: TrainingRows
-    ensemble: Ensemble
+    solved: Solved
 
     @classmethod
-    def condition(cls, fields: dict[str, Any], positions: np.ndarray | None = None) -> Self:
-        """Solves for the ensemble, given the stored fields. The recipe runs first, unless they hold its result.
+    def condition(cls, fields: dict[str, Any]) -> Self:
+        """Solves for the ensemble, given the stored fields."""
+        cleaning, rows = cleaned_rows(fields["rows"], fields["schema"])
+        solved = fields["tuning"].solve(fields["model"], rows, fields["recipe"].random_state)
+        return cls(**fields, cleaning=cleaning, cleaned=rows, solved=solved)
 
-        `positions` are the rows' own in the user's table, by which the report names them.
-        """
-        model, recipe, (cleaning, rows) = fields["model"], fields["recipe"], clean(fields["rows"])
-        if (tuning := fields.get("tuning")) is None:
-            tuning = tune(model, rows, recipe, progress=fields["settings"].progress)
-            tuning.report["set_aside"] = cleaning.report(fields["rows"], fields["encoder"].sources_, positions)
-        ensemble = fit_ensemble(model, rows, members=tuning.members, seed=int(recipe.random_state))
-        return cls(**fields | dict[str, Any](tuning=tuning), cleaning=cleaning, cleaned=rows, ensemble=ensemble)
+    @classmethod
+    def learn(cls, fields: dict[str, Any], positions: np.ndarray | None = None) -> Self:
+        """Runs the recipe. `positions` are the rows' own in the user's table, by which the report names them."""
+        given, schema = dataclasses.replace(fields["rows"], appended=None), fields["schema"]
+        (cleaning, rows), feature = cleaned_rows(given, schema), schema.exposure_feature
+        plain_rates = feature is not None and rows.time is None and rows.groups is None
+        skip = "with an exposure, each row is judged as left out" if plain_rates else ""
+        tuned = tune(fields["model"], rows, fields["recipe"], progress=fields["settings"].progress, skip=skip)
+        tuned.tuning.report["set_aside"] = cleaning.report(given, schema.encoder.sources_, positions)
+        if tuned.appended is not None:
+            given = dataclasses.replace(given, appended=np.isin(np.arange(len(given)), cleaning.kept[tuned.appended]))
+            rows = dataclasses.replace(rows, appended=tuned.appended)
+        found: dict[str, Any] = {"rows": given, "tuning": tuned.tuning, "rating": None, "events": None}
+        fit = cls(**fields | found, cleaning=cleaning, cleaned=rows, solved=tuned.solved)
+        if feature is None:
+            return fit
+        rating, events = exposure.fit_exposure(fit.known, feature, fit._mean_rates, tuned.held_out)
+        return dataclasses.replace(fit, rating=rating, events=events)
 
     @property
     def stored_fields(self) -> dict[str, Any]:
@@ -64,49 +89,75 @@ class Fit:
         return self.condition, (self.stored_fields,)
 
     @property
+    def ensemble(self) -> Ensemble:
+        return self.solved.ensemble
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return self.settings.limits
+
+    @property
+    def known(self) -> TrainingRows:
+        """The rows that were not set aside, in the user's own terms."""
+        x, feature, rows = self.cleaned.x, self.schema.exposure_feature, self.rows.take(self.cleaning.kept)
+        return dataclasses.replace(
+            rows, x=x if feature is None else np.where(np.arange(x.shape[1]) == feature, rows.x, x)
+        )
+
+    @property
     def report(self) -> dict[str, Any]:
         """The recipe's report, with how each column was read and whether the text model was kept."""
         text = {} if self.text_report is None else {"text_model": self.text_report}
-        return {**self.tuning.report, "columns": self.encoder.kinds_, **text}
-
-    def encode(self, table: Any) -> np.ndarray:
-        """Columns are matched by name where both tables have names, and otherwise by position."""
-        return self.encoder.transform(frames.as_later_frame(table, self.encoder.names_, self.named_columns))
+        return {**self.tuning.report, "columns": self.schema.encoder.kinds_, **text}
 
     def summarise(self, x: np.ndarray, summary: Callable[[QuantileDistribution], np.ndarray]) -> np.ndarray:
-        """`summary` of each encoded row's forecast. A category that the fit never saw has the code -1."""
+        # Blocks run side by side once there are enough of them. Until then, the experts' smaller blocks do.
+        return in_blocks(
+            lambda block: summary(self.forecast(x[block])), len(x), BLOCK, threads=len(x) > 2 * cores() * BLOCK
+        )
 
-        def of_block(block: slice) -> np.ndarray:
-            return summary(QuantileDistribution(self._forecast(x[block]), bounds=self.settings.limits))
+    def forecast(self, x: np.ndarray) -> QuantileDistribution:
+        """For one block of rows."""
+        inputs = self.model_inputs(x)
+        if self.events is None or self.rating is None:
+            return QuantileDistribution(self._quantiles(inputs), bounds=self.limits)
+        rates = self.rating(self._mean_rates(inputs), self._experience(inputs))
+        return EventDistribution(self.events, rates, x[:, self.schema.exposure_feature], self.limits)
 
-        return in_blocks(of_block, len(x), _BLOCK, threads=False)
+    def _mean_rates(self, inputs: np.ndarray) -> np.ndarray:
+        return in_blocks(lambda block: self._quantiles(inputs[block]).mean(axis=1), len(inputs), BLOCK, threads=False)
 
-    def _forecast(self, x: np.ndarray) -> np.ndarray:
+    @functools.cached_property
+    def _experience(self) -> exposure.Experience:
+        assert self.schema.exposure_feature is not None
+        return exposure.Experience.of(self.known, self.schema.exposure_feature)
+
+    def distribution(self, x: np.ndarray) -> QuantileDistribution:
+        return super().distribution(x) if self.events is None else self.forecast(x)
+
+    def model_inputs(self, x: np.ndarray) -> np.ndarray:
+        feature = self.schema.exposure_feature
+        return self.cleaning.apply(x if feature is None else without(x, feature))
+
+    def _quantiles(self, x: np.ndarray) -> np.ndarray:
         def tuned(x: np.ndarray) -> np.ndarray:
-            return self.tuning.quantiles(self.ensemble, x, lambda rows: self._neighbours.nearest(rows))
+            return self.tuning.quantiles(
+                self.solved, x, lambda rows: self._neighbours.nearest(rows), leave_out=self.schema.exposure is not None
+            )
 
-        x = self.cleaning.apply(x)
         if not (gappy := ~np.isfinite(x[:, self._complete]).all(axis=1)).any():
             return tuned(x)
-        quantiles, mixed = (
-            np.empty((len(x), len(LEVELS))),
-            gaps.integrate(tuned, x[gappy], self._copula, self._complete),
-        )
+        quantiles = np.empty((len(x), len(LEVELS)))
+        mixed = gaps.integrate(tuned, x[gappy], self._copula, self._complete)
         quantiles[gappy] = self.ensemble.settle(mixed, self.ensemble.bounds(x[gappy], mixed))
         quantiles[~gappy] = tuned(x[~gappy])
         return quantiles
 
     def outside(self, x: np.ndarray) -> np.ndarray:
-        """Whether each encoded row has a number beyond the training range, an unseen level, or an unusual gap."""
-        x, (low, high) = self.cleaning.apply(x), self.ensemble.support.feature_range
+        """Whether each row has a number beyond the training range, an unseen level, or an unusual gap."""
+        x, (low, high) = self.model_inputs(x), self.ensemble.support.feature_range
         margin = np.where(self.rows.categorical, 0, _MARGIN * high - _MARGIN * low)
         return ((x < low - margin) | (x > high + margin) | (np.isnan(x) & self._complete)).any(axis=1)
-
-    def quantiles(self, x: np.ndarray) -> np.ndarray:
-        return self.summarise(x, lambda forecast: forecast.quantiles)
-
-    def distribution(self, x: np.ndarray) -> QuantileDistribution:
-        return QuantileDistribution(self.quantiles(x), bounds=self.settings.limits)
 
     @functools.cached_property
     def _neighbours(self) -> NeighbourIndex:
@@ -132,27 +183,31 @@ class Trial(NamedTuple):
     fit: Fit
     x: np.ndarray
     y: np.ndarray
+    time: np.ndarray | None = None
 
     @classmethod
     def of(cls, fields: dict[str, Any], *, bare: bool = False, split_by: TrainingRows | None = None) -> "Trial | None":
         """A fit from these fields that leaves some of their rows out, or None if there are too few for that."""
         rows, recipe, like = fields["rows"], fields["recipe"], split_by or fields["rows"]
         train, held = held_out_split(like.x, rows.groups, rows.time, recipe.random_state)
-        held = np.intersect1d(held, clean(like)[0].kept)  # A wild target is no outcome to be judged on.
+        held = np.intersect1d(
+            held, cleaned_rows(like, fields["schema"])[0].kept
+        )  # A wild target is no outcome to be judged on.
         if len(held) == 0:
             return None
         recipe = dataclasses.replace(recipe, recipe=recipe.recipe and not bare)
-        fit = Fit.condition(fields | {"rows": rows.take(train), "recipe": recipe, "tuning": None})
-        return cls(fit, rows.x[held], rows.y[held]).sample(_MOST_TRIAL_ROWS, recipe.random_state)
+        fit = Fit.learn(fields | {"rows": rows.take(train), "recipe": recipe})
+        return cls(fit, rows.x[held], rows.y[held], None if rows.time is None else rows.time[held]).sample(
+            _MOST_TRIAL_ROWS, recipe.random_state
+        )
 
     def scores(self) -> np.ndarray:
         return crps(self.fit.quantiles(self.x), self.y)
 
     def sample(self, size: int, seed: int) -> Self:
         index = np.sort(np.random.default_rng(seed).permutation(len(self.y))[:size])
-        return self._replace(x=self.x[index], y=self.y[index])
+        return self._replace(x=self.x[index], y=self.y[index], time=None if self.time is None else self.time[index])
 
     def importances(self) -> np.ndarray:
-        encoder, seed = self.fit.encoder, self.fit.recipe.random_state
-        columns = [encoder.sources_ == name for name in encoder.names_]
-        return permutation_importances(self.fit.quantiles, self.x, self.y, columns, seed)
+        columns = list(self.fit.schema.features_of(self.fit.schema.names))
+        return permutation_importances(self.fit.quantiles, self.x, self.y, columns, self.fit.recipe.random_state)

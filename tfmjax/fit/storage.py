@@ -3,8 +3,9 @@
 import dataclasses
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -12,21 +13,27 @@ import orbax.checkpoint as ocp
 
 from tfmjax.atomic import digest, replacing
 from tfmjax.checkpoint import Location, absolute, build_model, check_room, params_of, read_arrays, remove_paths
+from tfmjax.fit.events import Events
+from tfmjax.fit.exposure import Rating
 from tfmjax.fit.fitted import Fit
+from tfmjax.fit.schema import Schema
 from tfmjax.fit.settings import TableSettings
 from tfmjax.inference import TrainingRows
 from tfmjax.model import ModelConfig
 from tfmjax.recipe import RecipeSettings, Tuning
+from tfmjax.recipe.atoms import AtomShift
+from tfmjax.recipe.backtest import Outlook
 from tfmjax.recipe.corrections import Corrections
+from tfmjax.recipe.dependence import Effect
 from tfmjax.recipe.recentre import Recentring
-from tfmjax.tables import TableEncoder
 
 FORMAT_VERSION = 2
 _METADATA = "fit.json"
 _ARRAYS = "arrays"
 _CHECKSUMS = "checksums.json"
 _TEXT_MODEL = "text_model"
-_LABELS = ("groups", "time")
+_LABELS = ("groups", "time", "appended")
+Loaded = TypeVar("Loaded")
 
 
 def check_destination(path: Location) -> None:
@@ -40,25 +47,16 @@ def check_destination(path: Location) -> None:
         raise FileExistsError(f"{folder} exists and is not just a saved fit. Choose another folder.")
 
 
-def save_fit(path: Location, fit: Fit) -> None:
+def write_folder(path: Location, kind: str, schema: Schema, arrays: dict[str, Any], metadata: dict[str, Any]) -> None:
     """Writes the folder `path`. An earlier fit there stays until the new one is whole."""
     check_destination(path)
-    arrays: dict[str, Any] = {
-        "labels": {name: array for name in _LABELS if (array := getattr(fit.rows, name)) is not None}
-    }
-    metadata = {
-        "format_version": FORMAT_VERSION,
-        "settings": dataclasses.asdict(fit.settings)
-        | {"bounds": _finite_or_none(fit.settings)}
-        | _last_parts(fit.settings),
-        "recipe": dataclasses.asdict(fit.recipe),
-        "named_columns": fit.named_columns,
-        "text_report": fit.text_report,
-    }
-    arrays["forecaster"], metadata["forecaster"] = _model_to_tree(fit)
     with replacing(absolute(path)) as new:
         new.mkdir()
-        arrays["encoder"], metadata["encoder"] = fit.encoder.to_tree(new / _TEXT_MODEL)
+        encoder, described = schema.to_tree(new / _TEXT_MODEL)
+        metadata, arrays = (
+            {"format_version": FORMAT_VERSION, "kind": kind} | metadata | described,
+            arrays | {"encoder": encoder},
+        )
         (new / _METADATA).write_text(json.dumps(metadata, default=_plain), encoding="utf-8")
         check_room(new.parent, arrays)
         with ocp.PyTreeCheckpointer() as checkpointer:
@@ -67,7 +65,8 @@ def save_fit(path: Location, fit: Fit) -> None:
         (new / _CHECKSUMS).write_text(json.dumps(_checksums(new), indent=0), encoding="utf-8")
 
 
-def load_fit(path: Location) -> Fit:
+def read_folder(path: Location, readers: dict[str, Callable[[Schema, dict, dict], Loaded]]) -> Loaded:
+    """What the reader of the folder's kind makes of its schema, its arrays and its metadata."""
     folder = absolute(path)
     if not (folder / _METADATA).is_file():
         raise FileNotFoundError(f"{folder} is not a saved fit: it has no {_METADATA}.")
@@ -77,20 +76,42 @@ def load_fit(path: Location) -> Fit:
             raise ValueError(
                 f"{folder} has format version {version}; this version of tfmjax reads 1 to {FORMAT_VERSION}."
             )
-        # Version 1 has no checksums. Its encoder is migrated by `from_tree`, and the rest is unchanged.
+        # Version 1 has no checksums. Its encoder is migrated by `from_tree`, and what it lacks has a default.
         if version > 1 or (folder / _CHECKSUMS).exists():
             _check_whole(folder)
+        if (kind := metadata.get("kind", "TFMRegressor")) not in readers:
+            raise ValueError(f"{folder} holds a {kind}. Read it with {kind}.load.")
         arrays = read_arrays(folder / _ARRAYS)
-        fields = _model_from_tree(arrays["forecaster"], metadata["forecaster"], arrays.get("labels", {})) | {
-            "settings": TableSettings(**_with_tuples(metadata["settings"])),
-            "recipe": RecipeSettings(**_with_tuples(metadata["recipe"])),
-            "encoder": TableEncoder.from_tree(arrays.get("encoder", {}), metadata["encoder"], folder / _TEXT_MODEL),
-            "named_columns": metadata["named_columns"],
-            "text_report": metadata["text_report"],
-        }
+        return readers[kind](
+            Schema.from_tree(arrays.get("encoder", {}), metadata, folder / _TEXT_MODEL), arrays, metadata
+        )
     except (json.JSONDecodeError, UnicodeError, FileNotFoundError, KeyError, TypeError) as error:
         raise ValueError(f"The fit in {folder} is damaged: {error!r}") from error
-    return Fit.condition(fields)
+
+
+def save_fit(path: Location, fit: Fit) -> None:
+    arrays: dict[str, Any] = {
+        "labels": {name: array for name in _LABELS if (array := getattr(fit.rows, name)) is not None}
+    }
+    settings = dataclasses.asdict(fit.settings) | {"bounds": _finite_or_none(fit.settings)} | _last_parts(fit.settings)
+    metadata = {"settings": settings, "recipe": dataclasses.asdict(fit.recipe), "text_report": fit.text_report}
+    arrays["forecaster"], metadata["forecaster"] = _model_to_tree(fit)
+    write_folder(path, "TFMRegressor", fit.schema, arrays, metadata)
+
+
+def fit_from_tree(schema: Schema, arrays: dict[str, Any], metadata: dict[str, Any]) -> Fit:
+    fields = _model_from_tree(arrays["forecaster"], metadata["forecaster"], arrays.get("labels", {}))
+    settings, recipe = (
+        TableSettings(**_with_tuples(metadata["settings"])),
+        RecipeSettings(**_with_tuples(metadata["recipe"])),
+    )
+    return Fit.condition(
+        fields | {"settings": settings, "recipe": recipe, "schema": schema, "text_report": metadata["text_report"]}
+    )
+
+
+def load_fit(path: Location) -> Fit:
+    return read_folder(path, {"TFMRegressor": fit_from_tree})
 
 
 def _checksums(folder: Path) -> dict[str, str]:
@@ -113,26 +134,62 @@ def _last_parts(settings: TableSettings) -> dict[str, str]:
 
 def _model_to_tree(fit: Fit) -> tuple[dict[str, Any], dict[str, Any]]:
     """The weights, rows and tuning, as arrays and as metadata for JSON."""
-    report, members, head, corrections, corrects_duplicates = fit.tuning
+    tuning, corrections = fit.tuning, fit.tuning.corrections
     rows = {name: array for name, array in vars(fit.rows).items() if name not in _LABELS}
     arrays = {"params": params_of(fit.model), "rows": rows}
-    if head is not None:
-        arrays["head"] = params_of(head)
+    if tuning.head is not None:
+        arrays["head"] = params_of(tuning.head)
     if corrections.levels is not None:
         arrays["corrections"] = {"levels": corrections.levels}
-    tuning = {"report": report, "views": members, "corrects_twins": corrects_duplicates}
-    tuning |= {"recentring": list(corrections.recentring), "spread": corrections.spread}
-    return jax.device_get(arrays), tuning | {"model": dataclasses.asdict(fit.model.config)}
+    return jax.device_get(arrays), {
+        "model": dataclasses.asdict(fit.model.config),
+        "report": tuning.report,
+        "views": tuning.members,
+        "kernel_updates": tuning.kernel_updates,
+        "corrects_twins": tuning.corrects_duplicates,
+        "recentring": list(corrections.recentring),
+        "spread": corrections.spread,
+        "atom_shifts": corrections.atom_shifts,
+        "outlook": tuning.outlook and tuning.outlook._asdict(),
+        "effects": [effect._asdict() for effect in tuning.effects],
+        "rating": fit.rating and fit.rating._asdict(),
+        "events": fit.events and fit.events._asdict(),
+    }
 
 
 def _model_from_tree(arrays: dict[str, Any], metadata: dict[str, Any], labels: dict[str, Any]) -> dict[str, Any]:
     model, head = build_model(ModelConfig(**metadata["model"]), jax.device_put(arrays["params"])), None
     if "head" in arrays:
-        head = build_model(model.config, arrays["params"] | {"head": arrays["head"]}).head
-    levels = arrays.get("corrections", {}).get("levels")
-    corrections = Corrections(Recentring(*metadata["recentring"]), metadata["spread"], levels)
-    tuning = Tuning(metadata["report"], metadata["views"], head, corrections, metadata["corrects_twins"])
-    return {"model": model, "rows": TrainingRows(**arrays["rows"], **labels), "tuning": tuning}
+        head = jax.device_get(build_model(model.config, arrays["params"] | {"head": arrays["head"]}).head)
+    levels, outlook, events = (
+        arrays.get("corrections", {}).get("levels"),
+        metadata.get("outlook"),
+        metadata.get("events"),
+    )
+    tuning = Tuning(
+        report=metadata["report"],
+        members=metadata["views"],
+        kernel_updates=metadata.get("kernel_updates", 0),
+        head=head,
+        corrections=Corrections(
+            Recentring(*metadata["recentring"]),
+            metadata["spread"],
+            levels,
+            tuple(AtomShift(*each) for each in metadata.get("atom_shifts", ())),
+        ),
+        corrects_duplicates=metadata["corrects_twins"],
+        outlook=outlook and Outlook(**outlook),
+        effects=tuple(Effect(**effect) for effect in metadata.get("effects", ())),
+    )
+    if events is not None:
+        events = Events(**events | {"log_amounts": events["log_amounts"] and np.array(events["log_amounts"])})
+    return {
+        "model": model,
+        "rows": TrainingRows(**arrays["rows"], **labels),
+        "tuning": tuning,
+        "events": events,
+        "rating": metadata.get("rating") and Rating(**metadata["rating"]),
+    }
 
 
 def _finite_or_none(settings: TableSettings) -> list[float | None] | None:
@@ -142,7 +199,7 @@ def _finite_or_none(settings: TableSettings) -> list[float | None] | None:
 
 def _plain(value: Any) -> Any:
     """Settings may be NumPy numbers, as from a parameter search, or paths."""
-    return value.item() if isinstance(value, np.generic) else os.fspath(value)
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else os.fspath(value)
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

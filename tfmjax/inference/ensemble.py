@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.special import ndtri, stdtrit
 
 from tfmjax.inference import screening, shapes
 from tfmjax.inference.derived import Derived, derive
-from tfmjax.inference.exact import Expert, fit_expert
+from tfmjax.inference.exact import Expert, fit_expert, no_loadings
 from tfmjax.inference.local_experts import Member, fit_local_experts
 from tfmjax.inference.rows import TrainingRows
 from tfmjax.inference.sparse_gp import SparseGP
@@ -23,12 +24,12 @@ FEW_ROWS = 40
 MEDIAN = len(LEVELS) // 2
 
 
-def _small_sample_factor(rows: int) -> float:
+def small_sample_factor(rows: int) -> float:
     """Student's 90% prediction interval over the normal one. The model trusts the spread of a few rows too much."""
     return float(stdtrit(rows - 1, 0.95) / ndtri(0.95) * np.sqrt(1 + 1 / rows))
 
 
-def widen(quantiles: np.ndarray, factor: float) -> np.ndarray:
+def widen(quantiles: np.ndarray, factor: float | np.ndarray) -> np.ndarray:
     """Scales each row's quantiles about its median."""
     median = quantiles[:, MEDIAN, None]
     return median + factor * (quantiles - median)
@@ -61,17 +62,64 @@ class Ensemble:
     def _typical_error(self) -> float:
         return float(np.median([expert.typical_error for expert in self.experts] or [0]))
 
-    def predict(self, x: np.ndarray, head: Head | None = None) -> Forecast:
+    def _locate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows' features, their coordinates for the members' trees, and the sparse GP's mean."""
         features, gp = self.features(x), self.sparse_gp
-        located = (x, np.full(len(x), np.nan)) if gp is None else (gp.coordinates(features), gp.mean(features))
-        forecasts, has_duplicates = zip(
-            *(each.quantiles(features, *located, head) for each in self.members), strict=True
+        return (
+            (features, x, np.full(len(x), np.nan))
+            if gp is None
+            else (features, gp.coordinates(features), gp.mean(features))
         )
-        quantiles = sum(forecasts[1:], forecasts[0]) / len(forecasts)
+
+    def predict(self, x: np.ndarray, head: Head | None = None, *, leave_out: bool = False) -> Forecast:
+        """With `leave_out`, a row does not see its duplicates, so that training rows can be forecast."""
+        located = self._locate(x)
+        forecasts, has_duplicates = zip(
+            *(each.quantiles(*located, head, leave_out) for each in self.members), strict=True
+        )
+        quantiles = forecasts[0] if len(forecasts) == 1 else sum(forecasts[1:], forecasts[0]) / len(forecasts)
         if 1 < len(self.rows) < FEW_ROWS:
-            quantiles = widen(quantiles, _small_sample_factor(len(self.rows)))
-        bounds = self.bounds(x, self.support.taper(quantiles))
+            quantiles = widen(quantiles, small_sample_factor(len(self.rows)))
+        bounds = self.bounds(x, quantiles)
         return Forecast(self.settle(quantiles, bounds), has_duplicates[0], bounds)
+
+    def embed(self, x: np.ndarray) -> np.ndarray:
+        """The first member's last row tokens. A training row does not see itself, and so is like any other."""
+        (features, coordinates, means), member = self._locate(x), self.members[0]
+        if not self.experts:
+            raise ValueError("The target is constant, so the model never ran, and has no embedding.")
+
+        def tokens(cell: int, rows: np.ndarray | slice) -> np.ndarray:
+            expert = own if isinstance(own := member.experts[cell], Expert) else self.experts[0]
+            return expert.decode(features[rows], means[rows], lambda inputs: inputs.tokens, leave_out=True)
+
+        return member.by_cell(tokens, coordinates)
+
+    def loadings(self, seed: int) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from rows to vectors, whose products are the correlations of their errors in the first member."""
+
+        @functools.cache
+        def of_cell(cell: int) -> Callable[[np.ndarray], np.ndarray]:
+            expert = self.members[0].experts[cell]
+            return expert.loadings(np.random.default_rng([seed, cell])) if isinstance(expert, Expert) else no_loadings
+
+        def of_rows(x: np.ndarray) -> np.ndarray:
+            features, coordinates, _ = self._locate(x)
+            return self.members[0].by_cell(lambda cell, rows: of_cell(cell)(features[rows]), coordinates)
+
+        return of_rows
+
+    def extended(self, rows: TrainingRows, new: np.ndarray | slice) -> "Ensemble | None":
+        """The ensemble on `rows`, of which it lacks the `new`, under the kernels that it has. None if it cannot be."""
+        features, coordinates, _ = self._locate((added := rows.take(new)).x)
+        added = dataclasses.replace(added, x=features, categorical=self.rows.categorical)
+        with single_threaded_blas():
+            members = [each for member in self.members if (each := member.extended(added, coordinates))]
+        return (
+            dataclasses.replace(self, members=members, support=Support.of(rows))
+            if len(members) == len(self.members)
+            else None
+        )
 
     def bounds(self, x: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
         return self.support.bounds(x, quantiles, self._typical_error)
@@ -80,21 +128,29 @@ class Ensemble:
         return self.support.settle(quantiles, bounds, self._typical_error)
 
 
-def fit_ensemble(model: Model, rows: TrainingRows, *, members: int = 1, seed: int = 0, room: int = 0) -> Ensemble:
+def fit_ensemble(
+    model: Model, rows: TrainingRows, *, members: int = 1, kernel_updates: int = 0, seed: int = 0, room: int = 0
+) -> Ensemble:
     """`seed` decides how a table past `EXACT_ROWS` is shared among local experts.
 
     A table is treated as one of `room` rows would be, if that is more. A fold of cross-validation so takes the same
-    path as the fit that it stands for, and shares its compiled programs.
+    path as the fit that it stands for, and shares any compiled programs.
     """
+    if rows.appended is not None and rows.appended.any():
+        options = {"members": members, "kernel_updates": kernel_updates, "seed": seed}
+        extended = fit_ensemble(model, rows.take(~rows.appended), **options).extended(rows, rows.appended)
+        return extended or fit_ensemble(model, dataclasses.replace(rows, appended=None), **options)
     support = Support.of(rows)
     if rows.y.min() == rows.y.max():
         return Ensemble(rows, [Member([float(rows.y[0])])], support)
     room = max(len(rows), room)
-    derived, rows = derive(rows)
-    screen, rows = screening.screen(rows) if screening.too_wide(room, rows.x.shape[1]) else (None, rows)
     with single_threaded_blas():
+        derived, rows = derive(rows)
+        screen, rows = screening.screen(rows) if screening.too_wide(room, rows.x.shape[1]) else (None, rows)
         if room > shapes.EXACT_ROWS:
-            fitted, sparse_gp = fit_local_experts(model, rows, members, seed)
+            fitted, sparse_gp = fit_local_experts(model, rows, members, kernel_updates, seed)
             return Ensemble(rows, fitted, support, derived, screen, sparse_gp)
-        experts = concurrently(lambda member: fit_expert(model, rows, member, room=room), range(members))
+        experts = concurrently(
+            lambda each: fit_expert(model, rows, each, room=room, kernel_updates=kernel_updates), range(members)
+        )
     return Ensemble(rows, [Member([expert]) for expert in experts], support, derived, screen)

@@ -2,42 +2,49 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
-from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from tfmjax.inference import shapes
 from tfmjax.inference.blocks import in_blocks
 from tfmjax.inference.compiling import Stage, gp_precision
+from tfmjax.inference.hyperparameters import fit_hyperparameters, precisions, updates_ahead
 from tfmjax.inference.rows import TrainingRows
+from tfmjax.inference.taper import Extremes, Taper
 from tfmjax.inference.units import Scaling
-from tfmjax.model import ContextCache, Model, ModelConfig
-from tfmjax.model.arrays import cast
+from tfmjax.model import ContextCache, Model
 from tfmjax.model.context import Context, prepare
-from tfmjax.model.gp.updates import Samples, UpdateState, draw_samples, run_updates
+from tfmjax.model.gp import paths
+from tfmjax.model.gp.updates import UpdateState
 from tfmjax.model.head import Head, HeadInputs
+from tfmjax.model.regression import locate_queries
+from tfmjax.model.targets import UNWARPED
 from tfmjax.table import pad
 
-_LEAST_HEADROOM = 3  # Noise within this factor of float32's jitter may be the jitter's own.
-
-
-@Stage
-def _prepare(*arrays: Array, slots: int, config: ModelConfig) -> tuple[Context, Samples]:
-    context = prepare(*arrays, slots=slots)
-    return context, draw_samples(context, config)
-
-
-@Stage
-def _run_updates(samples: Samples, *, dtype: DTypeLike) -> UpdateState:
-    return run_updates(cast(samples, dtype))
-
-
+_prepare = Stage(prepare)
 _encode = Stage(Model.encode)
+_extend = Stage(Model.extend)
 _decode = Stage(Model.decode)
 _head = Stage(Head.__call__)
+_solve_paths = Stage(paths.coefficients)
+
+
+@Stage
+def _errors(context: Context, cache: ContextCache) -> Array:
+    """Leave-one-out, in the target's own scale."""
+    return cache.target.scale * (
+        context.outcomes.warped[:, UNWARPED] - cache.gp.scale.warp.invert(cache.gp.left_out.means.warped)
+    )
+
+
+@Stage
+def _loadings(model: Model, cache: ContextCache, draws: paths.Draws, solved: Array, x: Array) -> Array:
+    assert cache.gp.regression is not None
+    points = locate_queries(model.guide, cache.gp.regression, cache.expand(x)[1])[0]
+    return paths.loadings(cache.gp.regression.posterior, draws, solved, points)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +52,8 @@ class Expert:
     model: Model
     cache: ContextCache
     scaling: Scaling
+    mean_weight: float
+    taper: Taper
 
     @property
     def typical_error(self) -> float:
@@ -59,18 +68,21 @@ class Expert:
         leave_out: bool = False,
     ) -> Any:
         """The head's inputs for the rows `x`, or what `then` makes of them."""
-        size = shapes.query_block()
 
+        def answer(queries: np.ndarray, block: slice) -> Any:
+            means = self.scaling.targets(None if global_mean is None else global_mean[block], len(queries))
+            return then(_decode(self.model, self.cache, queries, means, np.bool_(leave_out)))
+
+        return self._in_blocks(answer, x)
+
+    def _in_blocks(self, function: Callable[[np.ndarray, slice], Any], x: np.ndarray) -> Any:
         def answer(block: slice) -> Any:
-            length = shapes.padded_block(len(x[block]), size)
-            means = None if global_mean is None else global_mean[block]
-            queries = self.scaling.features(x[block], length), self.scaling.targets(means, length)
-            return then(_decode(self.model, self.cache, *queries, np.bool_(leave_out)))
+            return function(self.scaling.features(x[block], shapes.padded_block(len(x[block]), size)), block)
 
-        return in_blocks(answer, len(x), size)
+        return in_blocks(answer, len(x), size := shapes.query_block())
 
     def quantiles(
-        self, x: np.ndarray, global_mean: np.ndarray | None = None, head: Head | None = None
+        self, x: np.ndarray, global_mean: np.ndarray | None = None, head: Head | None = None, *, leave_out: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         """Ordered quantiles, and whether each row has duplicates in the context."""
         # A fine-tuned head has learned the first member's side of the target, and does not know the mirrored one.
@@ -78,11 +90,32 @@ class Expert:
         head = head if head and scale > 0 else self.model.head
 
         def finish(inputs: HeadInputs) -> tuple[np.ndarray, Array]:
-            # Rounding may cross two quantiles by a hair.
-            ordered = np.maximum.accumulate(_head(head, inputs, self.cache.gp.scale, self.cache.target.knots), axis=1)
-            return centre + scale * ordered[:, :: 1 if scale > 0 else -1].astype(float), inputs.has_duplicates
+            standard = np.asarray(_head(head, inputs, self.cache.gp.scale, self.cache.target.knots))
+            quantiles = np.sort(standard if scale > 0 else -standard).astype(float)  # Rounding may cross two by a hair.
+            quantiles *= abs(scale)
+            quantiles += centre
+            return self.taper(quantiles), inputs.has_duplicates
 
-        return self.decode(x, global_mean, finish)
+        return self.decode(x, global_mean, finish, leave_out=leave_out)
+
+    def extended(self, rows: TrainingRows) -> Self:
+        size = shapes.padded_rows(len(rows))
+        x, y = self.scaling.features(rows.x, size), self.scaling.targets(rows.y, size)
+        cache = _extend(self.model, self.cache, x, y, pad(rows.weight / self.mean_weight, (size,)))
+        return dataclasses.replace(self, cache=cache)
+
+    def loadings(self, random: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from rows to vectors, whose products are the correlations of the rows' errors."""
+        if (regression := self.cache.gp.regression) is None:
+            return no_loadings
+        solved = _solve_paths(regression.posterior, draws := paths.Draws.of(regression.posterior, random))
+        return lambda x: self._in_blocks(
+            lambda queries, _: _loadings(self.model, self.cache, draws, solved, queries), x
+        )
+
+
+def no_loadings(x: np.ndarray) -> np.ndarray:
+    return np.zeros((len(x), paths.PATHS))
 
 
 def padded(
@@ -96,35 +129,22 @@ def padded(
     return (x, y, categorical, weight, global_mean), shapes.level_slots(x, categorical)
 
 
-def precisions() -> list[np.dtype]:
-    """Those that the GP may run in, the fastest first."""
-    with gp_precision():
-        return sorted({np.dtype(np.float32), np.dtype(jax.dtypes.canonicalize_dtype(float))})
-
-
 def compile_ahead(model: Model, arrays: tuple[np.ndarray, ...], slots: int, dtype: np.dtype) -> None:
     """Starts on all of an expert's programs, which then compile side by side."""
     if not shapes.compiled():
         return
     with gp_precision():
-        context, samples = _prepare.ahead(*arrays, slots=slots, config=model.config)
-        cache = _encode.ahead(model, context, _run_updates.ahead(samples, dtype=dtype) if model.config.solver else None)
+        context = _prepare.ahead(*arrays, slots=slots)
+        cache = _encode.ahead(
+            model, context, updates_ahead(context, model.config, dtype) if model.config.solver else None
+        )
         queries = np.empty((shapes.query_block(), arrays[0].shape[1]))
         inputs = _decode.ahead(model, cache, queries, queries[:, 0], np.False_)
         _head.ahead(model.head, inputs, cache.gp.scale, cache.target.knots)
 
 
-def prepare_context(config: ModelConfig, arrays: tuple[np.ndarray, ...], slots: int) -> tuple[Context, Samples]:
-    return _prepare(*arrays, slots=slots, config=config)
-
-
-def fit_hyperparameters(samples: Samples) -> UpdateState:
-    """In float32, unless the updates find less noise than float32 can solve for."""
-    for dtype in precisions():
-        state = _run_updates(samples, dtype=dtype)
-        if float(state.headroom) >= _LEAST_HEADROOM:
-            break
-    return state
+def prepare_context(arrays: tuple[np.ndarray, ...], slots: int) -> Context:
+    return _prepare(*arrays, slots=slots)
 
 
 def fit_expert(
@@ -132,7 +152,9 @@ def fit_expert(
     rows: TrainingRows,
     member: int = 0,
     global_mean: np.ndarray | None = None,
+    *,
     room: int = 0,
+    kernel_updates: int = 0,
     updates: UpdateState | None = None,
 ) -> Expert:
     """`global_mean` is a sparse GP's for each row, made without that row. Queries then need theirs.
@@ -142,10 +164,12 @@ def fit_expert(
     model, scaling = model if shapes.compiled() else jax.tree.map(np.asarray, model), Scaling.of(rows, member)
     arrays, slots = padded(rows, scaling, global_mean, room)
     compile_ahead(model, arrays, slots, precisions()[0])
-    context, samples = prepare_context(model.config, arrays, slots)
+    context = prepare_context(arrays, slots)
     if model.config.solver and updates is None:
-        updates = fit_hyperparameters(samples)
+        updates = fit_hyperparameters(context, model.config, kernel_updates, stop_early=member % 2 == 1)
     if updates and updates.projection.dtype != precisions()[0]:
         compile_ahead(model, arrays, slots, updates.projection.dtype)
     # Without the wait, a fit would return at once, and leave its time and its errors to the first forecast.
-    return Expert(model, jax.block_until_ready(_encode(model, context, updates)), scaling)
+    cache = jax.block_until_ready(_encode(model, context, updates))
+    errors = scaling.scale * np.asarray(_errors(context, cache))[np.asarray(context.outcomes.valid)]
+    return Expert(model, cache, scaling, rows.weight.mean(), Taper(Extremes.of(rows.y), Extremes.of(errors)))

@@ -5,8 +5,10 @@ the experts have in common reaches them as a sparse GP's mean.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from tfmjax.inference import shapes
@@ -35,33 +37,56 @@ class Member(NamedTuple):
     experts: list[Expert | float]  # a number stands for rows whose target is constant
     tree: Cut | int = 0
 
+    def by_cell(self, function: Callable[[int, np.ndarray | slice], Any], coordinates: np.ndarray) -> Any:
+        """What `function` makes of each cell's number and rows, joined up in the order of the rows."""
+        cells = route(self.tree, coordinates)
+        if len(present := np.unique(cells).tolist()) < 2:
+            return function(*present or [0], slice(None))
+        parts, place = (
+            concurrently(lambda cell: function(cell, cells == cell), present),
+            cells.argsort(stable=True).argsort(),
+        )
+        return jax.tree.map(lambda *fields: np.concatenate(fields)[place], *parts)
+
     def quantiles(
-        self, x: np.ndarray, coordinates: np.ndarray, global_mean: np.ndarray, head: Head | None
+        self, x: np.ndarray, coordinates: np.ndarray, global_mean: np.ndarray, head: Head | None, leave_out: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        quantiles, has_duplicates = np.empty((len(x), len(LEVELS))), np.empty(len(x), bool)
+        def answer(cell: int, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+            if isinstance(expert := self.experts[cell], Expert):
+                return expert.quantiles(x[rows], global_mean[rows], head, leave_out=leave_out)
+            return np.full((len(x[rows]), len(LEVELS)), expert), np.zeros(len(x[rows]), bool)
+
+        return self.by_cell(answer, coordinates)
+
+    def extended(self, rows: TrainingRows, coordinates: np.ndarray) -> "Member | None":
+        """Each row joins the expert of its cell. None if that has no GP to join."""
         cells = route(self.tree, coordinates)
 
-        def answer(cell: int) -> None:
-            rows, expert = cells == cell, self.experts[cell]
-            found = (
-                expert.quantiles(x[rows], global_mean[rows], head) if isinstance(expert, Expert) else (expert, False)
-            )
-            quantiles[rows], has_duplicates[rows] = found
+        def extend(cell: int) -> Expert | float | None:
+            expert, own = self.experts[cell], rows.take(cells == cell)
+            if not isinstance(expert, Expert):
+                return expert if (own.y == expert).all() else None
+            fits = expert.model.config.solver and len(own) <= shapes.EXACT_ROWS
+            return expert if len(own) == 0 else expert.extended(own) if fits else None
 
-        concurrently(answer, np.unique(cells).tolist())
-        return quantiles, has_duplicates
+        experts = [each for each in concurrently(extend, range(len(self.experts))) if each is not None]
+        return self._replace(experts=experts) if len(experts) == len(self.experts) else None
 
 
-def _fit_local(model: Model, rows: TrainingRows, member: int, global_mean: np.ndarray, gp: SparseGP) -> Expert | float:
+def _fit_local(
+    model: Model, rows: TrainingRows, member: int, global_mean: np.ndarray, gp: SparseGP, kernel_updates: int
+) -> Expert | float:
     if rows.y.min() == rows.y.max():
         return float(rows.y[0])
-    tries = [fit_expert(model, rows, member, global_mean)]
+    tries = [fit_expert(model, rows, member, global_mean, kernel_updates=kernel_updates)]
     if float(tries[0].cache.gp.scale.blend_gain) > _MOST_BLEND_GAIN:
         tries.append(fit_expert(model, rows, 0, global_mean, updates=gp.updates))
     return min(tries, key=lambda expert: float(expert.cache.gp.scale.blend_gain))
 
 
-def fit_local_experts(model: Model, rows: TrainingRows, members: int, seed: int) -> tuple[list[Member], SparseGP]:
+def fit_local_experts(
+    model: Model, rows: TrainingRows, members: int, kernel_updates: int, seed: int
+) -> tuple[list[Member], SparseGP]:
     """Each member cuts the table in other places. Where memory is short, members give way first, and then experts."""
     random = np.random.default_rng(seed)
     rows = rows.take(random.permutation(len(rows)))
@@ -72,7 +97,10 @@ def fit_local_experts(model: Model, rows: TrainingRows, members: int, seed: int)
     def fit_member(member: int) -> Member:
         tree, cells = partition(coordinates, count, min(len(rows), shapes.EXPERT_ROWS), random)
         return Member(
-            concurrently(lambda own: _fit_local(model, rows.take(own), member, global_mean[own], gp), cells), tree
+            concurrently(
+                lambda own: _fit_local(model, rows.take(own), member, global_mean[own], gp, kernel_updates), cells
+            ),
+            tree,
         )
 
     return [fit_member(member) for member in range(min(members, most // count))], gp

@@ -14,7 +14,8 @@ from jaxtyping import Array
 from tfmjax.inference import shapes
 from tfmjax.inference.blocks import in_blocks
 from tfmjax.inference.compiling import Stage
-from tfmjax.inference.exact import fit_hyperparameters, padded, prepare_context
+from tfmjax.inference.exact import padded, prepare_context
+from tfmjax.inference.hyperparameters import fit_hyperparameters
 from tfmjax.inference.rows import DuplicateGroups, TrainingRows
 from tfmjax.inference.units import Scaling
 from tfmjax.model import ModelConfig
@@ -139,8 +140,8 @@ def fit_sparse_gp(config: ModelConfig, rows: TrainingRows) -> tuple[SparseGP, np
         raise ValueError(f"A model without the solver reads at most {shapes.EXACT_ROWS:,} rows.")
     sample = rows.take(slice(shapes.EXPERT_ROWS))
     scaling, duplicates = Scaling.of(sample, member=0), DuplicateGroups.of(rows.x)
-    context, samples = prepare_context(config, *padded(sample, scaling))
-    updates, (weight, y) = fit_hyperparameters(samples), duplicates.pool(rows)
+    context = prepare_context(*padded(sample, scaling))
+    updates, (weight, y) = fit_hyperparameters(context, config), duplicates.pool(rows)
 
     def groups(block: slice) -> tuple[np.ndarray, ...]:
         relative = pad(weight[block] / sample.weight.mean(), (_BLOCK,))

@@ -7,14 +7,11 @@ import numpy as np
 from tfmjax.inference.rows import TrainingRows
 from tfmjax.model.head import FAR_FROM_KNOTS
 from tfmjax.model.targets import LEAST_ATOM_ROWS, is_atom
-from tfmjax.scores import LEVELS
 
-_TENTH, _MEDIAN = 99, len(LEVELS) // 2  # indices of quantiles
+_TENTH = 99  # the index of that quantile
 _LEAST_ROWS = 20  # Fewer may be positive, or whole, by chance.
 _CATCHMENT = 0.005  # A heavy atom takes the quantiles around it, as far as this share of the rows reaches.
-_EMPTY_GAP = 12
-_TAIL_ROWS = 5
-_OWN_TAIL = 4  # in distances from the median to the outer tenth: leaves a normal tail nearly as it is
+_EMPTY_GAP = 12  # rows
 _NEGATIVE = 3  # typical errors below zero, from which a forecast overrules a target that was merely always positive
 
 
@@ -24,7 +21,6 @@ class Support(NamedTuple):
     step: float  # of a lattice through the least value that holds them all, or zero
     ends: np.ndarray  # the least and the greatest value
     capped: np.ndarray  # whether each is a heavy atom
-    tail_scales: np.ndarray  # of an exponential tail at each
     positive: bool
     feature_range: tuple[np.ndarray, np.ndarray]
 
@@ -52,33 +48,15 @@ class Support(NamedTuple):
         )
         between = atoms[:-1] / 2 + atoms[1:] / 2
         low[1:], high[:-1] = np.maximum(low[1:], between), np.minimum(high[:-1], between)
-        inner = min(_TAIL_ROWS, len(y)) - 1
         return cls(
             atoms,
             np.stack([low, high]),
             step,
             y[[0, -1]],
             heavy[[0, -1]],
-            np.abs(y[[0, -1]] - y[[inner, -1 - inner]]) / np.log(_TAIL_ROWS),
             bool(enough and y[0] >= 0),
             (np.fmin.reduce(rows.x), np.fmax.reduce(rows.x)),
         )
-
-    def taper(self, quantiles: np.ndarray) -> np.ndarray:
-        """Draws in, in place, the tails that run far past every training target.
-
-        Only one new row in n + 1 passes the greatest of n, and by about the scale of their own tail. A warp's inverse
-        knows nothing of that. A forecast whose bulk is out there, as on a trend, sets its own edge and scale.
-        """
-        for side, outward, end, scale in zip(
-            (-1, 1), (quantiles[:, ::-1], quantiles), self.ends, self.tail_scales, strict=True
-        ):
-            rows = np.flatnonzero(side * outward[:, -1] > side * end)
-            tail, median = side * outward[rows, -1 - _TENTH :], side * outward[rows, _MEDIAN, None]
-            edge, own = np.maximum(side * end, tail[:, :1]), np.maximum(scale, _OWN_TAIL * (tail[:, :1] - median))
-            tapered = edge + own * np.log1p(np.maximum(tail - edge, 0) / np.where(own > 0, own, 1))
-            outward[rows, -1 - _TENTH :] = side * np.minimum(tail, tapered)
-        return quantiles
 
     def bounds(self, x: np.ndarray, quantiles: np.ndarray, error: float) -> np.ndarray:
         """`[rows, 2]`, given the typical error. A bound holds for the rows whose forecast gives no reason to doubt it.

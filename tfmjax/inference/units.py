@@ -9,6 +9,8 @@ from tfmjax.inference.rows import TrainingRows
 from tfmjax.table import pad
 
 _WILD = 1e5  # in typical deviations from the median
+_INFLATION = (10, 2e4)  # Variance inflation factors: past the second, a column is an exact sum of others.
+_ROWS_PER_COLUMN, _MOST_CONTRASTS = 5, 16
 
 
 class Units(NamedTuple):
@@ -35,16 +37,35 @@ class Units(NamedTuple):
         return np.where(size > _WILD, np.sign(z) * _WILD * (1 + np.log(size / _WILD)), z)
 
 
+def _contrasts(z: np.ndarray, categorical: np.ndarray) -> np.ndarray:
+    """What each nearly collinear column holds beyond the others. A kernel on the columns themselves hardly sees it."""
+    usable = np.flatnonzero(~categorical & (np.ptp(z, axis=0) > 0))  # A gap makes the range NaN.
+    if not 1 < len(usable) < len(z) / _ROWS_PER_COLUMN:
+        return np.zeros((z.shape[1], 0))
+    precision = np.linalg.inv(np.corrcoef(z[:, usable].T) + np.eye(len(usable)) / (5 * _INFLATION[1]))
+    inflation = precision.diagonal()
+    chosen = [each for each in np.argsort(-inflation) if _INFLATION[0] < inflation[each] < _INFLATION[1]][
+        :_MOST_CONTRASTS
+    ]
+    contrasts = np.zeros((z.shape[1], len(chosen)))
+    contrasts[usable] = precision[:, chosen] / z[:, usable].std(axis=0)[:, None] / np.sqrt(inflation[chosen])
+    return contrasts
+
+
 class Scaling(NamedTuple):
     """How a table is put to the model, which sees `(y - centre) / scale`. Scales may be negative."""
 
     units: Units
     centre: float
     scale: float
+    contrasts: np.ndarray  # [columns, features]: further features, as sums of the standardised columns
 
     @classmethod
     def of(cls, rows: TrainingRows, member: int) -> "Scaling":
-        """Members after the first mirror the target and some columns. The table is the same; the errors differ."""
+        """Members after the first mirror the target and some columns, and every other one gains contrasts.
+
+        The table is the same; the errors differ.
+        """
         units, reach = Units.of(rows.x), np.abs(rows.y - rows.y[0]).max() or 1.0
         y = (rows.y - rows.y[0]) / reach
         if member:
@@ -53,10 +74,17 @@ class Scaling(NamedTuple):
             units = units._replace(
                 scale=units.scale * np.where((agreeing >> (member - 1) // 2) & 1 == member % 2, -1, 1)
             )
-        return cls(units, rows.y[0] + reach * y.mean(), reach * (y.std() or 1.0) * (-1) ** member)
+        contrasts = (
+            _contrasts(units.standardise(rows.x), rows.categorical) if member % 2 else np.zeros((rows.x.shape[1], 0))
+        )
+        return cls(units, rows.y[0] + reach * y.mean(), reach * (y.std() or 1.0) * (-1) ** member, contrasts)
 
     def features(self, x: np.ndarray, rows: int) -> np.ndarray:
-        return pad(self.units.standardise(x), (rows, shapes.padded_columns(x.shape[1])))
+        z = self.units.standardise(x)
+        if (used := self.contrasts.any(axis=1)).any():
+            # Unlike a matrix product, this gives equal rows equal sums, whatever rows come with them.
+            z = np.hstack([z, np.einsum("rc,kc->rk", np.ascontiguousarray(z[:, used]), self.contrasts[used].T.copy())])
+        return pad(z, (rows, shapes.padded_columns(z.shape[1])))
 
     def targets(self, y: np.ndarray | None, rows: int) -> np.ndarray:
         return np.full(rows, np.nan) if y is None else pad((y - self.centre) / self.scale, (rows,))

@@ -3,14 +3,15 @@
 from typing import NamedTuple
 
 import chex
+import numpy as np
 from jaxtyping import Array, Float
 
 from tfmjax.model import duplicates
 from tfmjax.model.arrays import exact_products, single, take
-from tfmjax.model.backend import xp
+from tfmjax.model.backend import special, xp
 from tfmjax.model.duplicates import Duplicates
 from tfmjax.model.features import Columns, Features, describe_columns
-from tfmjax.model.targets import TARGET_SUMMARY, UNWARPED, Outcomes, Target, describe_target
+from tfmjax.model.targets import TARGET_SUMMARY, UNWARPED, Outcomes, Target, describe_target, nearest_knot
 
 TABLE_SUMMARY = TARGET_SUMMARY + 6
 # The networks have seen no larger sizes, and nothing that they do needs to tell larger ones apart.
@@ -50,6 +51,15 @@ def _groups(found: Duplicates, outcomes: Outcomes) -> Groups:
     scatter = duplicates.total(found, weight * (outcomes.warped - warped[found.representative]) ** 2)
     size = duplicates.total(found, outcomes.valid.astype(weight.dtype))
     return Groups(size, xp.where(found.distinct, total[:, 0], 1), score[:, 0], warped, scatter, knot)
+
+
+def later_rows(target: Target, y: Float[Array, " rows"], weight: Float[Array, " rows"]) -> Groups:
+    """Rows that join a prepared context, each as a group of its own. A row's normal score is that of its knot."""
+    y, knots = (y - target.centre) / target.scale, target.knots
+    knot = nearest_knot(y, xp.where(knots.share > 0, knots.values, xp.inf)).astype(y.dtype)
+    score = special.ndtri(knot @ (xp.cumsum(knots.share) - knots.share / 2).astype(y.dtype))
+    warped = take(target.warps, np.s_[None, :]).apply(y[:, None])
+    return Groups(xp.ones_like(y), weight, score, warped, xp.zeros_like(warped), knot)
 
 
 @exact_products

@@ -7,10 +7,11 @@ from jaxtyping import Array, Float
 
 from tfmjax.model.arrays import side_by_side, single
 from tfmjax.model.backend import xp
-from tfmjax.model.context import Context
+from tfmjax.model.context import Groups
 from tfmjax.model.gp.kernel import PARTS, DeepFeatures
 from tfmjax.model.layers import MLP, Dense, gelu
 from tfmjax.model.residuals import NEIGHBOURHOOD, RESIDUAL_SUMMARY, Neighbourhood, Residuals
+from tfmjax.model.targets import Knots
 
 _COORDINATES = 4
 MESSAGES = 2
@@ -41,13 +42,15 @@ class DeepKernel(nnx.Module):
         coordinates = coordinates.reshape(len(coordinates), PARTS, -1) * gate[None, :PARTS, None] / 2
         return DeepFeatures(coordinates, xp.exp(2 * xp.tanh(amplitude * gate[PARTS] / 2)))
 
-    def noise(self, around: Neighbourhood, table: Array, residuals: Residuals, context: Context, y: Array) -> RowNoise:
-        error, size, knots = residuals.error, single(residuals.size), context.target.knots
-        on_atom = single(context.groups.knot) * knots.atom[None]
+    def noise(
+        self, around: Neighbourhood, table: Array, residuals: Residuals, groups: Groups, knots: Knots, y: Array
+    ) -> RowNoise:
+        error, size = residuals.error, single(residuals.size)
+        on_atom = single(groups.knot) * knots.atom[None]
         own = side_by_side(
             xp.arcsinh(error),
             xp.log(xp.abs(error) + 0.3),
-            xp.log(context.groups.weight) / 2,
+            xp.log(groups.weight) / 2,
             xp.arcsinh(y),
             on_atom.sum(1),
             *(2 * on_atom[:, end] for end in (0, (knots.share > 0).sum() - 1)),

@@ -29,6 +29,8 @@ _KNOT_WEIGHTS = (0.6, 0.2, *[0.05] * HEADS, 0.0, 0.0, 0.0, 0.0, 0.0)
 _KNOT_WIDTH = 24
 FAR_FROM_KNOTS = 30  # in typical errors. A mean this far from every atom is a new value, and no miss.
 _ROUNDING = 1e-6  # No forecast in float32 is more exact than this.
+_NEAR_ATOM, _INWARD = 0.25, np.array([1, -1], np.float32)  # in typical errors
+_LEVELS = LEVELS[None].astype(np.float32)
 _NORMAL = ndtri(LEVELS)[None].astype(np.float32)
 _VARIANCE_SHARE = 0.7  # The width starts by following the GP's variance in part, as that knows only the inputs.
 _DEVIATION_PER_ERROR = 1.15  # between a normal's 1.25 and the less that heavier tails leave to the middle
@@ -62,6 +64,16 @@ def _novelty(inputs: HeadInputs, scale: ErrorScale) -> Float[Array, "queries 1"]
     sparse = xp.maximum(few_rows_error(scale.distinct_rows) - scale.size, 0)
     rounding = _ROUNDING * (1 + xp.abs(inputs.centre))
     return xp.where(inputs.has_duplicates, 0, xp.sqrt(xp.maximum(excess, 0) + sparse**2 + rounding**2))[:, None]
+
+
+def _keep_end_atoms(quantiles: Array, probability: Array, knots: Knots, scale: ErrorScale) -> Array:
+    """A blend misses an atom by a little. At a floor or a cap, the levels that the knots put there go back to it."""
+    ends, values = xp.stack([xp.int32(0), (knots.share > 0).sum(dtype=xp.int32) - 1]), single(knots.values)
+    mass, (low, high) = probability[:, ends] * knots.atom[ends][None], values[ends]
+    near_low, near_high = scale.warp.invert(scale.warp.apply(values[ends]) + _NEAR_ATOM * scale.size * _INWARD)
+    floor = xp.where((mass[:, :1] > _LEVELS) & (quantiles < near_low), low, xp.inf)
+    cap = xp.where((mass[:, 1:] > 1 - _LEVELS) & (quantiles > near_high), high, -xp.inf)
+    return quantiles + stop_gradient(xp.maximum(xp.minimum(quantiles, floor), cap) - quantiles)
 
 
 class Head(nnx.Module):
@@ -120,4 +132,5 @@ class Head(nnx.Module):
         between = xp.maximum(xp.abs(within - places[None]).min(1, keepdims=True) / size - FAR_FROM_KNOTS, 0)
         far = 4 * beyond + stop_gradient(atomic * between) + xp.log1p((novelty / size) ** 2)
         share = special.expit(5 * blend - 1.5 + 3 * atomic + 1.5 * (1 - atomic) * xp.log(size) - far)
-        return (1 - share) * smooth + share * _knot_quantiles(probability, knots), probability
+        blended = (1 - share) * smooth + share * _knot_quantiles(probability, knots)
+        return _keep_end_atoms(blended, probability, knots, scale), probability

@@ -12,7 +12,7 @@ from tfmjax.model.arrays import cast, exact_products, select, side_by_side, sing
 from tfmjax.model.attention import KeyRows, KeysValues, Positions, RowBlock, separation
 from tfmjax.model.backend import each, scan, xp
 from tfmjax.model.config import ModelConfig
-from tfmjax.model.context import Context, prepare
+from tfmjax.model.context import Context, later_rows, prepare
 from tfmjax.model.deep_kernel import DeepKernel
 from tfmjax.model.errors import ErrorScale, blend, measure_errors
 from tfmjax.model.features import BASES, Columns, Features, expand, rank_codes
@@ -47,6 +47,13 @@ class ContextCache(NamedTuple):
     layers: KeysValues  # stacked
     last_layer: KeysValues
 
+    def expand(self, x: Float[Array, "queries columns"]) -> tuple[Array, Features]:
+        """New rows' rank codes and features."""
+        chex.assert_shape(x, (None, len(self.columns.live)))
+        x = xp.asarray(x, self.columns.centre.dtype)
+        codes = rank_codes(self.columns.ordered, x)
+        return codes, cast(expand(self.columns, x, codes), self.gp.scale.size.dtype)
+
 
 class Model(nnx.Module):
     """The GP runs in float64 under `jax.enable_x64`, and otherwise in float32 with a floor on the noise."""
@@ -65,7 +72,8 @@ class Model(nnx.Module):
         """All stages in one program. `tfmjax.inference` compiles them apart, and picks a precision between."""
         x, y = (xp.asarray(array, xp.result_type(float)) for array in (table.x, table.y))
         context = prepare(x, y, table.categorical, xp.ones_like(y), xp.nan * y, slots=self.config.level_slots)
-        updates = run_updates(draw_samples(context, self.config)) if self.config.solver else None
+        samples = draw_samples(context, self.config.sampled_rounds, self.config.sample_rows)
+        updates = run_updates(samples) if self.config.solver else None
         cache = self.encode(context, updates)
         quantiles = self.head(self.decode(cache, table.query_x), cache.gp.scale, cache.target.knots)
         quantiles = xp.clip(quantiles, *single(cache.target.limits))
@@ -92,10 +100,7 @@ class Model(nnx.Module):
         leave_out: Array | bool = False,
     ) -> HeadInputs:
         """No query affects another. With `leave_out`, none sees its duplicates, so context rows can be queries."""
-        chex.assert_shape(x, (None, len(cache.columns.live)))
-        x = xp.asarray(x, cache.columns.centre.dtype)
-        codes = rank_codes(cache.columns.ordered, x)
-        features = cast(expand(cache.columns, x, codes), cache.gp.scale.size.dtype)
+        codes, features = cache.expand(x)
         prediction, distances = self._predict_gp(cache, features, global_mean)
 
         group, found = duplicates.find(cache.duplicates, codes, cache.columns.live)
@@ -111,6 +116,15 @@ class Model(nnx.Module):
         return HeadInputs(
             rows, centre, estimate.log_spread, errors, attended, single(prediction.means.knots), knots, seen
         )
+
+    def extend(self, cache: ContextCache, x: Float[Array, "rows columns"], y: Array, weight: Array) -> ContextCache:
+        """Adds rows to the final GP alone, at about the cost of forecasting them. NaN in `y` marks padding."""
+        assert cache.gp.regression is not None
+        groups = later_rows(cache.target, *cast((y, weight), cache.gp.scale.size.dtype))
+        fitted = regression.add_rows(
+            self.guide, cache.gp.regression, cache.expand(x)[1], groups, cache.target.knots, cache.gp.warp
+        )
+        return cache._replace(gp=cache.gp._replace(regression=fitted))
 
     @exact_products
     def _fit_gp(self, context: Context, updates: UpdateState | None) -> FittedGP:

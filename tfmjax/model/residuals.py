@@ -56,9 +56,13 @@ def _linear_magnitude(residuals: Residuals, bases: Array, own: Array) -> Array:
     return whole - own * xp.tensordot(bases**2, residuals.shrinkage)
 
 
+def relative_error(residual: Array, size: Array, used: Array) -> Array:
+    return xp.where(used, xp.clip(single(residual / size), -ERROR_LIMIT, ERROR_LIMIT), 0)
+
+
 def describe_residuals(residual: Array, means: Means, bases: Array, used: Array) -> Residuals:
     size = masked_mean(xp.abs(residual), used) + 1e-7
-    error = xp.where(used, xp.clip(single(residual / size), -ERROR_LIMIT, ERROR_LIMIT), 0)
+    error = relative_error(residual, size, used)
     moments, magnitude = side_by_side(used, error, xp.abs(error)), xp.log(xp.abs(error) + 0.2)
     excess = xp.where(used, magnitude - masked_mean(magnitude, used), 0) / single(used.sum())
     trend = xp.tensordot(excess, bases, 1)

@@ -96,12 +96,16 @@ def _first_distinct(ordered: Array) -> Array:
     return xp.where(hit, ordered[None], xp.inf).min(1)
 
 
+def nearest_knot(y: Float[Array, " rows"], values: Float[Array, " knots"]) -> Bool[Array, "rows knots"]:
+    """Padding is infinite. The cuts are off centre, so that rounding cannot decide where a value midway goes."""
+    index = (y[:, None] > (0.5001 * values[:-1] + 0.4999 * values[1:])[None]).sum(1)
+    return index[:, None] == xp.arange(KNOTS)[None]
+
+
 def _knots(y: Array, ordered: Array, valid: Array, high: Array) -> tuple[Knots, Array]:
     spaced = ordered[xp.arange(KNOTS) * (valid.sum() - 1) // (KNOTS - 1)]
     values = xp.where(_firsts(ordered).sum() <= KNOTS, _first_distinct(ordered), _first_distinct(spaced))
-    # The cut is off centre so that rounding cannot decide where a value midway between two knots goes.
-    index = (y[:, None] > (0.5001 * values[:-1] + 0.4999 * values[1:])[None]).sum(1)
-    knot = valid[:, None] & (index[:, None] == xp.arange(KNOTS)[None])
+    knot = valid[:, None] & nearest_knot(y, values)
     near, exact = single(knot.sum(0)), single((knot & (y[:, None] == values[None])).sum(0))
     atom = xp.maximum(exact - 1, 0) / xp.maximum(near - 1, 1)
     return Knots(xp.minimum(values, high), near / near.sum(), atom), knot

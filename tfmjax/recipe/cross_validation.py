@@ -1,69 +1,87 @@
-"""The fit, repeated on each fold: it fine-tunes the head, and forecasts rows that it never saw."""
+"""The fit, repeated on each fold, and what its forecasts of the held-out rows teach."""
 
-import itertools
-from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from tfmjax.inference import TrainingRows, fit_ensemble, shapes
-from tfmjax.model import Model
+from tfmjax.inference import Ensemble, TrainingRows
+from tfmjax.inference.support import Support
 from tfmjax.model.head import Head
-from tfmjax.recipe.corrections import OFF, HeldOut
-from tfmjax.recipe.finetune import CHECKS, STOPPING_ROWS, finetune
-from tfmjax.recipe.gain import Gain
+from tfmjax.recipe.corrections import OFF, Corrections, HeldOut, choose_corrections
+from tfmjax.recipe.finetune import Examples, finetune
 from tfmjax.recipe.recentre import NeighbourIndex
 from tfmjax.recipe.settings import RecipeSettings
-from tfmjax.recipe.split import Fold
-
-_PROMISING = 0.5  # Fine-tuning goes on only while it has this share of the evidence that it would need.
+from tfmjax.scores import crps
 
 
-class CrossValidation(NamedTuple):
+class FoldFit(NamedTuple):
+    ensemble: Ensemble | None  # Local experts take too much memory to be kept for each fold.
+    positions: np.ndarray  # of the held-out rows
     held_out: HeldOut
+
+    @classmethod
+    def of(cls, ensemble: Ensemble, rows: TrainingRows, train: np.ndarray, held: np.ndarray) -> "FoldFit":
+        x, kept = rows.x[held], ensemble if ensemble.sparse_gp is None else None
+        return cls(
+            kept,
+            held,
+            HeldOut(ensemble.predict(x).quantiles, rows.y[held], NeighbourIndex(rows.take(train)).nearest(x)),
+        )
+
+
+class Lessons(NamedTuple):
+    folds: list[FoldFit]  # without any rows that the head was fine-tuned on
     head: Head | None
-    finetune_report: dict[str, Any]
+    corrections: Corrections
+    report: dict[str, Any]
 
 
-def _stop_early(
-    checks: Iterator[tuple[Head, np.ndarray]], settings: RecipeSettings
-) -> tuple[int, Head | None, dict[str, Any]]:
-    """The best check and its head, or zero and None if it gains too little; and the report."""
-    (_, before), best, head, gain = next(checks), 0, None, Gain(0.0, 0.0)
-    for check, (tried, scores) in enumerate(checks, start=1):
-        if (found := Gain.between(before, scores)).share > gain.share:
-            best, head, gain = check, tried, found
-        if gain.significance < _PROMISING * settings.min_significance:
-            break
-    brake = gain.brake(settings.min_significance)
-    report = {"best_step": best * settings.finetune_steps // CHECKS, "judges": len(before)} | gain.report(brake)
-    return (0, None, report) if brake else (best, head, report)
+def pooled(folds: list[FoldFit]) -> HeldOut:
+    return jax.tree.map(lambda *fields: np.concatenate(fields), *(fold.held_out for fold in folds))
 
 
-def cross_validate(
-    model: Model, rows: TrainingRows, folds: Iterable[Fold], settings: RecipeSettings
-) -> CrossValidation:
-    """Half of the first slice stops fine-tuning early. If those rows keep a state, the later steps do without them."""
-    parts, best, kept_head, report = [], 0, None, dict[str, Any](OFF)
-    whole, members, seed = len(rows) <= shapes.EXACT_ROWS, int(settings.views), int(settings.random_state)
-    if settings.finetune_steps and not whole:
-        report["skipped"] = "the table is shared among local experts, which one head would not suit alike"
-    for number, (train, held) in enumerate(folds):
-        training = rows.take(train)
-        ensemble, head = fit_ensemble(model, training, members=members, seed=seed, room=len(rows)), None
-        if settings.finetune_steps and whole and ensemble.experts and (number == 0 or best):
-            stopping = np.random.default_rng(settings.random_state).permutation(held)[
-                : min(len(held) // 2, STOPPING_ROWS)
-            ]
-            portions = (ensemble.rows.x, ensemble.rows.y), (ensemble.features(rows.x[stopping]), rows.y[stopping])
-            checks = finetune(ensemble.experts[0], *portions, settings)
-            if number == 0:
-                best, head, report = _stop_early(checks, settings)
-                kept_head, held = head, np.setdiff1d(held, stopping) if best else held
-            else:
-                head, _ = next(itertools.islice(checks, best, None))
-        quantiles = ensemble.predict(rows.x[held], head).quantiles
-        parts.append(HeldOut(quantiles, rows.y[held], NeighbourIndex(training).nearest(rows.x[held])))
-        del ensemble  # Its experts would otherwise stay in memory beside the next fold's.
-    return CrossValidation(jax.tree.map(lambda *fields: np.concatenate(fields), *parts), kept_head, report)
+def _finetuned(
+    rows: TrainingRows, folds: list[FoldFit], settings: RecipeSettings
+) -> tuple[list[FoldFit], Head | None, dict[str, Any]]:
+    """The head trains on every other held-out row, and the rest judge it."""
+    fitted = [(fold.ensemble, fold) for fold in folds if fold.ensemble and fold.ensemble.experts]
+    parts = [
+        Examples.of(each.experts[0], each.features(rows.x[fold.positions[::2]]), fold.held_out.y[::2])
+        for each, fold in fitted
+    ]
+
+    def judges(head: Head | None) -> list[FoldFit]:
+        def of_fold(ensemble: Ensemble, fold: FoldFit) -> FoldFit:
+            held, positions = jax.tree.map(lambda field: field[1::2], (fold.held_out, fold.positions))
+            tuned = held.quantiles if head is None else ensemble.predict(rows.x[positions], head).quantiles
+            return FoldFit(ensemble, positions, held._replace(quantiles=tuned))
+
+        return [of_fold(*each) for each in fitted]
+
+    examples = jax.tree.map(lambda *fields: np.concatenate(fields), *parts)
+    head, report = finetune(
+        fitted[0][0].experts[0].model.head, examples, lambda head: crps(*pooled(judges(head))[:2]), settings
+    )
+    return folds if head is None else judges(head), head, report
+
+
+def learn(rows: TrainingRows, folds: list[FoldFit], settings: RecipeSettings) -> Lessons:
+    """The corrections come first, since they are quick. Where they find nothing amiss, fine-tuning would not pay."""
+
+    def correct(folds: list[FoldFit]) -> tuple[Corrections, dict[str, Any]]:
+        held = pooled(folds)
+        return choose_corrections(held, Support.of(rows).atoms, settings, share=len(held.y) / len(rows))
+
+    corrections, report = correct(folds)
+    head, finetuning = None, dict(OFF)
+    if settings.finetune_steps:
+        if not any(fold.ensemble and fold.ensemble.experts for fold in folds):
+            finetuning["skipped"] = "the table is shared among local experts, which one head would not suit alike"
+        elif settings.min_significance and not corrections.significant:
+            finetuning["skipped"] = "the held-out forecasts needed no correction"
+        else:
+            folds, head, finetuning = _finetuned(rows, folds, settings)
+    if head is not None:
+        corrections, report = correct(folds)
+    return Lessons(folds, head, corrections, {"finetune": finetuning} | report)

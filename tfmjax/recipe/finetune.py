@@ -1,99 +1,81 @@
-"""Fine-tuning of the head, on cached outputs of the GP and the row attention."""
+"""Fine-tuning of the head on held-out rows, as the fits that never saw them present them to it."""
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array
 
-from tfmjax.inference.compiling import Program, gp_precision
+from tfmjax.inference.compiling import Program
 from tfmjax.inference.exact import Expert
-from tfmjax.inference.shapes import EXACT_ROWS
-from tfmjax.model.arrays import cast, single, take
+from tfmjax.model.arrays import cast, take
 from tfmjax.model.errors import ErrorScale
 from tfmjax.model.head import Head, HeadInputs
 from tfmjax.model.targets import Knots
+from tfmjax.recipe.gain import Gain
 from tfmjax.recipe.settings import RecipeSettings
 from tfmjax.scores import crps
 
 CHECKS = 6
-STOPPING_ROWS = 256
-_BATCH = 32
+_BATCH, _CHUNK = 32, 25  # rows in a step, and steps in a call. All tables and settings share one compiled program.
 _WARMUP = 20
+_PROMISING = 0.5  # Fine-tuning goes on only while it has this share of the evidence that it would need.
 _OPTIMISER = optax.chain(optax.zero_nans(), optax.clip_by_global_norm(1.0), optax.adam(1.0, b2=0.99))
 
 
 class Examples(NamedTuple):
-    """Padded to one size, so that all tables share one compiled loop."""
+    """Every field has an entry for each row, since the rows come from several fits."""
 
     inputs: HeadInputs
+    scale: ErrorScale
+    knots: Knots
     y: Any
-    rows: Any
 
-
-class Plan(NamedTuple):
-    """Which of all the steps to take now. These are run-time values, so that all settings share one program."""
-
-    start: Any
-    stop: Any
-    steps: Any
-    rate: Any
-    seed: Any
-
-
-def examples(expert: Expert, x: np.ndarray, y: np.ndarray, size: int, *, leave_out: bool) -> Examples:
-    inputs = take(expert.decode(x, leave_out=leave_out), np.arange(size) % len(y))
-    standardised = np.nan_to_num(expert.scaling.targets(y, size)).astype(np.float32)
-    return Examples(inputs, standardised, np.int32(len(y)))
+    @classmethod
+    def of(cls, expert: Expert, x: np.ndarray, y: np.ndarray) -> "Examples":
+        shared = jax.device_get((expert.cache.gp.scale, expert.cache.target.knots))
+        repeated = jax.tree.map(lambda field: np.broadcast_to(field, (len(y), *np.shape(field))), shared)
+        return cast(cls(expert.decode(x), *repeated, expert.scaling.targets(y, len(y))), np.float32)
 
 
 @Program
-def _descend(
-    head: Head, moments: Any, train: Examples, stopping: Examples, table: tuple[ErrorScale, Knots], plan: Plan
-) -> tuple[Head, Any, Array]:
-    """The head and Adam's state after the plan's steps, and the early-stopping rows' scores under that head."""
+def _descend(head: Head, moments: Any, batches: Examples, rates: Array) -> tuple[Head, Any]:
+    def loss(head: Head, batch: Examples) -> Array:
+        quantiles = jax.vmap(head)(take(batch.inputs, np.s_[:, None]), batch.scale, batch.knots)[:, 0]
+        return (crps(quantiles, batch.y) / batch.scale.size).mean()
 
-    def scores(head: Head, inputs: HeadInputs, y: Array) -> Array:
-        return crps(head(inputs, *table), y) / table[0].size.astype(jnp.float32)
+    def step(state: tuple[Head, Any], batch: tuple[Examples, Array]) -> tuple[tuple[Head, Any], None]:
+        moves, moments = _OPTIMISER.update(jax.grad(loss)(state[0], batch[0]), state[1])
+        return (optax.tree.add_scale(state[0], batch[1], moves), moments), None
 
-    def step(number: Array, state: tuple[Head, Any]) -> tuple[Head, Any]:
-        head, moments = state
-        rows = jax.random.randint(jax.random.fold_in(jax.random.key(plan.seed), number), (_BATCH,), 0, train.rows)
-        batch = take((train.inputs, train.y), rows)
-        moves, moments = _OPTIMISER.update(jax.grad(lambda head: scores(head, *batch).mean())(head), moments)
-        rate = single(plan.rate * jnp.clip(jnp.minimum((number + 1) / _WARMUP, 1 - number / plan.steps), 0, 1))
-        return optax.tree.add_scale(head, rate, moves), moments
+    return jax.lax.scan(step, (head, moments), (batches, rates))[0]
 
-    head, moments = jax.lax.fori_loop(plan.start, plan.stop, step, (head, moments))
-    return head, moments, scores(head, stopping.inputs, stopping.y)
+
+def _heads(head: Head, examples: Examples, settings: RecipeSettings) -> Iterator[Head]:
+    """The head at each check. It trains only when asked for the next."""
+    moments = jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), jax.eval_shape(_OPTIMISER.init, head))
+    random, steps = np.random.default_rng(settings.random_state), np.arange(settings.finetune_steps)
+    schedule = settings.finetune_rate * np.minimum((steps + 1) / _WARMUP, 1 - steps / len(steps))
+    for rates in np.array_split(schedule.astype(np.float32), CHECKS):
+        for chunk in np.pad(rates, (0, -len(rates) % _CHUNK)).reshape(-1, _CHUNK):
+            head, moments = _descend(
+                head, moments, take(examples, random.integers(len(examples.y), size=(_CHUNK, _BATCH))), chunk
+            )
+        yield jax.device_get(head)
 
 
 def finetune(
-    expert: Expert,
-    train: tuple[np.ndarray, np.ndarray],
-    stopping: tuple[np.ndarray, np.ndarray],
-    settings: RecipeSettings,
-) -> Iterator[tuple[Head, np.ndarray]]:
-    """The head as given and then at each check, with the early-stopping rows' scores. It trains only when asked to.
-
-    Training rows do not see their own targets.
-    """
-    batches = (
-        examples(expert, *train, EXACT_ROWS, leave_out=True),
-        examples(expert, *stopping, STOPPING_ROWS, leave_out=False),
-    )
-    head, table = (
-        expert.model.head,
-        cast(jax.device_get((expert.cache.gp.scale, expert.cache.target.knots)), np.float32),
-    )
-    moments = jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), jax.eval_shape(_OPTIMISER.init, head))
-    ends = np.int32([0, *(np.arange(CHECKS + 1) * settings.finetune_steps // CHECKS)])
-    for start, stop in itertools.pairwise(ends):
-        plan = Plan(start, stop, ends[-1], np.float32(settings.finetune_rate), np.uint32(settings.random_state))
-        with gp_precision():
-            head, moments, scores = _descend(head, moments, *batches, table, plan)
-        yield jax.device_get(head), np.asarray(scores, float)[: len(stopping[1])]
+    head: Head, examples: Examples, judge: Callable[[Head | None], np.ndarray], settings: RecipeSettings
+) -> tuple[Head | None, dict[str, Any]]:
+    """The best head, or None if it gains too little; and the report. `judge` scores other rows than the examples."""
+    before, best, kept, gain = judge(None), 0, None, Gain(0.0, 0.0)
+    for check, tried in enumerate(_heads(head, examples, settings), start=1):
+        if (found := Gain.between(before, judge(tried))).share > gain.share:
+            best, kept, gain = check, tried, found
+        if gain.significance < _PROMISING * settings.min_significance:
+            break
+    brake = gain.brake(settings.min_significance)
+    report = {"best_step": best * settings.finetune_steps // CHECKS, "judges": len(before)} | gain.report(brake)
+    return None if brake else kept, report

@@ -4,6 +4,8 @@ import dataclasses
 
 from tfmjax.ranges import Range, check_ranges
 
+SMALL_TABLE = 1024
+
 
 @dataclasses.dataclass(frozen=True)
 class RecipeSettings:
@@ -11,10 +13,12 @@ class RecipeSettings:
 
     Attributes:
         recipe: Whether to run the recipe at all. Off, the bare model reads the table once.
-        views: How many ensemble members the forecast averages. Prediction time grows with it.
+        views: How many ensemble members the forecast averages. More cost time, and gain accuracy. Unset, a table
+            of up to 1,024 rows gets two, and a longer one, which gains less and pays more, gets one.
         held_out_share: The share of the rows in a held-out slice.
         folds: How many slices are held out in turn. Unset, small tables get every slice and large ones get one.
-        finetune_steps: Steps of fine-tuning the head on the training portion. 0 skips it.
+        kernel_updates: Steps of fine-tuning the kernel of a table with little noise, each on 1,024 rows.
+        finetune_steps: Steps of fine-tuning the head on held-out rows, if its forecasts are off there. 0 skips it.
         finetune_rate: The peak learning rate of fine-tuning.
         recentre: Whether forecasts may move towards the target of a very close training row.
         max_validation_gain: Re-centring is reverted if it gains more than this share of the held-out CRPS.
@@ -28,9 +32,10 @@ class RecipeSettings:
     """
 
     recipe: bool = True
-    views: int = 2
+    views: int | None = None
     held_out_share: float = 0.2
     folds: int | None = None
+    kernel_updates: int = 4
     finetune_steps: int = 600
     finetune_rate: float = 1e-4
     recentre: bool = True
@@ -46,7 +51,8 @@ class RecipeSettings:
     def __post_init__(self) -> None:
         check_ranges(
             self,
-            views=Range(1, 16, whole=True),
+            views=Range(1, 16, whole=True, optional=True),
+            kernel_updates=Range(0, 100, whole=True),
             held_out_share=Range(0.05, 0.5),
             folds=Range(1, 20, whole=True, optional=True),
             finetune_steps=Range(0, 100_000, whole=True),
@@ -59,3 +65,6 @@ class RecipeSettings:
             min_significance=Range(0),
             random_state=Range(0, 2**32 - 1, whole=True),
         )
+
+    def members(self, rows: int) -> int:
+        return int(self.views or (2 if rows <= SMALL_TABLE else 1))

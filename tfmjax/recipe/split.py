@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfmjax.inference.rows import DuplicateGroups
-from tfmjax.recipe.settings import RecipeSettings
+from tfmjax.inference.shapes import EXACT_ROWS
+from tfmjax.recipe.settings import SMALL_TABLE, RecipeSettings
 
 LEAST_ROWS = 40
-CROSS_FIT_ROWS = 1024
 MOST_HELD_ROWS = 2000
 _FEW_GROUPS = 100
+_ORIGINS, _ORIGIN_STEP = 3, 0.75  # The step between them is this share of a slice.
 _LEAST_PART = 5
 
 Fold = tuple[np.ndarray, np.ndarray]
@@ -27,9 +28,10 @@ def _slices(labels: np.ndarray, order: np.ndarray, size: float) -> np.ndarray:
 
 def _folds(slice_of: np.ndarray, groups: np.ndarray | None, *, timed: bool) -> Iterator[Fold]:
     for index in range(slice_of.max() + 1):
-        held = slice_of == index
+        # From each origin but the latest, the forecasts reach across two slices.
+        held = (slice_of == index) | (timed & (slice_of == index - 1))
         train = slice_of > index if timed else ~held
-        if timed and 2 * (train | held).sum() <= len(slice_of):
+        if timed and 2 * (slice_of >= index).sum() <= len(slice_of):
             return  # No slice is taken from the earlier half, which has too short a past.
         if timed and groups is not None:
             other_groups = train & ~np.isin(groups, groups[held])
@@ -51,10 +53,10 @@ def held_out_folds(
     rows, random = len(x), np.random.default_rng(settings.random_state)
     if rows < LEAST_ROWS:
         return []
-    size, every = settings.held_out_share * rows, rows <= CROSS_FIT_ROWS
+    size, every = settings.held_out_share * rows, rows <= SMALL_TABLE
     if time is not None:
         labels = np.unique(time, return_inverse=True)[1]
-        order = np.arange(labels.max() + 1)[::-1]
+        order, size, every = np.arange(labels.max() + 1)[::-1], _ORIGIN_STEP * size, True
     else:
         labels = DuplicateGroups.of(x).label if groups is None else np.unique(groups, return_inverse=True)[1]
         order = random.permutation(labels.max() + 1)
@@ -63,13 +65,16 @@ def held_out_folds(
             size = min(size, MOST_HELD_ROWS)
         else:
             # A few groups say little about the next one, so every slice is worth its solve.
-            every = size < MOST_HELD_ROWS or len(order) < _FEW_GROUPS
+            every = every or len(order) < _FEW_GROUPS
 
-    folds: list[Fold] = []
-    for train, held in itertools.islice(
-        _folds(_slices(labels, order, size), groups, timed=time is not None), settings.folds
-    ):
-        folds.append((train, np.sort(random.permutation(held)[:MOST_HELD_ROWS])))
+    folds, most = list[Fold](), settings.folds or (_ORIGINS if time is not None or rows > EXACT_ROWS else None)
+    for train, held in itertools.islice(_folds(_slices(labels, order, size), groups, timed=time is not None), most):
+        folds.append(
+            (
+                train,
+                np.sort(random.permutation(held)[: MOST_HELD_ROWS // (1 if time is None and groups is None else 2)]),
+            )
+        )
         enough = 2 * sum(len(held) for _, held in folds) >= min(size, MOST_HELD_ROWS)
         if enough and not (every or settings.folds):
             break

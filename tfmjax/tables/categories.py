@@ -40,6 +40,9 @@ class Categories:
             levels = keys.drop_duplicates()
         return cls(str(column.name), sorted(levels.tolist()))
 
+    def with_levels_of(self, column: pd.Series) -> "Categories":
+        return Categories(self.name, self.levels + Categories.fit(column[self(column)[:, 0] == -1]).levels)
+
     @property
     def categorical(self) -> list[bool]:
         return [True]

@@ -97,6 +97,10 @@ class Numbers:
     def categorical(self) -> list[bool]:
         return [False] * (1 + self.censored) + [True] * ((len(self.units or ()) > 1) + bool(self.words))
 
+    @property
+    def plain(self) -> bool:
+        return self.units in (None, [""]) and len(self.categorical) == 1
+
     def __call__(self, column: pd.Series) -> np.ndarray:
         features = self.read(column)
         return np.where(np.isinf(features), np.nan, features)

@@ -63,6 +63,33 @@ class TableEncoder:
         blocks = [encoding(with_plain_type(frame[encoding.name])) for encoding in self.encodings_]
         return np.hstack(blocks, dtype=np.float64)
 
+    def plain_numbers(self, table: Any, *, by_name: bool) -> np.ndarray | None:
+        """What `transform` gives, ten times sooner, if the fit and `table` hold nothing but numbers; otherwise None."""
+        if len(self.encodings_) != len(self.names_) or not all(
+            isinstance(each, Numbers) and each.plain for each in self.encodings_
+        ):
+            return None
+        if by_name and isinstance(table, pd.DataFrame) and list(table.columns) == self.names_:
+            table = table.to_numpy() if all(each.kind in "fiu" for each in table.dtypes) else None
+        if (
+            type(table) is not np.ndarray
+            or table.dtype.kind not in "fiu"
+            or table.shape[1:] != (len(self.names_),)
+            or not len(table)
+        ):
+            return None
+        return np.where(np.isinf(table), np.nan, table).astype(np.float64, copy=False)
+
+    def add_levels(self, frame: pd.DataFrame) -> None:
+        """Gives codes to the frame's new levels, and leaves the old ones theirs."""
+        require_columns(frame, self.names_)
+        self.encodings_ = [
+            each.with_levels_of(with_plain_type(frame[each.name]))
+            if isinstance(each, Categories) and each.levels
+            else each
+            for each in self.encodings_
+        ]
+
     def settle_dayfirst(self, dayfirst: bool) -> None:
         """For a later table that writes 01/02/2024 where training wrote its dates in another way."""
         for encoding in self.encodings_:

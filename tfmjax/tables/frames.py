@@ -68,6 +68,14 @@ def require_columns(frame: pd.DataFrame, names: Iterable[str], where: str = "The
             raise ValueError(f"{where} has no column {name!r}. {hint}")
 
 
+def column_or_values(frame: pd.DataFrame, values: Any) -> Any:
+    """A string names a column."""
+    if not isinstance(values, str):
+        return values
+    require_columns(frame, [values])
+    return frame[values]
+
+
 def _per_row(values: Any, rows: int, name: str) -> pd.Series:
     """One value for each row, by position: a pandas index plays no part."""
     if hasattr(values, "to_pandas"):
@@ -109,6 +117,19 @@ def as_weights(sample_weight: Any, rows: int) -> np.ndarray:
     if not weights.any():
         raise ValueError("sample_weight is zero for all rows; at least one weight must be above zero.")
     return weights.copy()
+
+
+def as_exposure(exposure: Any, rows: int, decimal: str | None = None) -> np.ndarray:
+    """One number serves all rows."""
+    column = _per_row([exposure] * rows if np.isscalar(exposure) else exposure, rows, "exposure")
+    values, _ = read_numbers(column, decimal)
+    _refuse(column, ~(np.isfinite(values) & (values >= 0)), "finite numbers from 0 up")
+    return values.copy()
+
+
+def as_labels(labels: Any, rows: int) -> tuple[np.ndarray, pd.Index]:
+    """Each row's position among the distinct labels, and those, sorted. A gap is a label too, and comes last."""
+    return pd.factorize(_per_row(labels, rows, "by"), sort=True, use_na_sentinel=False)
 
 
 def as_groups(groups: Any, rows: int) -> np.ndarray:

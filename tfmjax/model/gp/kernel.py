@@ -116,12 +116,16 @@ def prior_variance(points: Points, kernel: Kernel) -> Float[Array, " rows"]:
     return signal + points.lengths[:, LINEAR] + MEAN_VARIANCE
 
 
+def part_weights(points: Points, kernel: Kernel, part: int) -> Float[Array, " coordinates"]:
+    """For `points.extended`. Each part has its own share of the deep coordinates, which follow the shared ones."""
+    own = xp.eye(PARTS, dtype=kernel.shared.dtype)[part]
+    deep = (points.extended.shape[1] - kernel.shared.shape[1] - 1) // PARTS - 1
+    return xp.concatenate([kernel.shared[part], xp.repeat(own, deep), xp.zeros(PARTS + 1, own.dtype)])
+
+
 def _form(points: Points, kernel: Kernel, part: int) -> Array:
     """Its product with other rows' `extended` is the squared distance in a Matérn part, or else the linear part."""
-    own = xp.eye(PARTS, dtype=kernel.shared.dtype)[part]
-    # Each part has its own share of the deep coordinates, which follow the shared ones.
-    deep = (points.extended.shape[1] - kernel.shared.shape[1] - 1) // PARTS - 1
-    weights = xp.concatenate([kernel.shared[part], xp.repeat(own, deep), xp.zeros(PARTS + 1, own.dtype)])
+    weights, own = part_weights(points, kernel, part), xp.eye(PARTS, dtype=kernel.shared.dtype)[part]
     if part == LINEAR:
         return points.extended * weights[None]
     lengths = xp.column_stack([xp.broadcast_to(own, points.lengths.shape), points.lengths[:, part]])
@@ -198,7 +202,8 @@ def with_noise(panel: Covariance, variance: Float[Array, " rows"], used: Array) 
     return with_diagonal(total, xp.where(used, variance, 1)[linalg.span(total)])
 
 
-def noisy_gram(points: Points, kernel: Kernel, noise: Array | float, used: Array) -> linalg.Panels:
+def noisy_gram(points: Points, kernel: Kernel, noise: Array | float, used: Array, start: int = 0) -> linalg.Panels:
+    """The panels of the matrix to invert, from column `start` on."""
     prior = prior_variance(points, kernel)
-    variance, spans = prior + jitter(prior) + noise, linalg.spans(len(used))
+    variance, spans = prior + jitter(prior) + noise, linalg.spans(len(used) - start, start)
     return tuple(each(lambda span: with_noise(gram_panel(points, kernel, span), variance, used), spans))

@@ -19,10 +19,10 @@ _XLA_PANEL = 640
 _NUMPY_PANEL = 192  # NumPy passes over a panel many times, so it should stay in the cache.
 
 
-def spans(rows: int) -> list[slice]:
+def spans(rows: int, start: int = 0) -> list[slice]:
     """The columns of each panel. An accelerator is better off with one large product than with several."""
     count = -(-rows // (_NUMPY_PANEL if on_numpy() else _XLA_PANEL if jax.default_backend() == "cpu" else rows))
-    return [slice(*ends) for ends in itertools.pairwise(rows * index // count for index in range(count + 1))]
+    return [slice(*ends) for ends in itertools.pairwise(start + rows * index // count for index in range(count + 1))]
 
 
 def span(panel: Array) -> slice:
@@ -58,9 +58,11 @@ def quadratic(symmetric: Panels, values: Float[Array, "rows k"]) -> Float[Array,
     return xp.stack(each(term, symmetric)).sum(0)
 
 
-def inverse_root(symmetric: Panels) -> Panels:
-    """The upper triangular `U` with `U @ U.T` the inverse of a positive definite matrix."""
-    root: Panels = ()
+def inverse_root(symmetric: Panels, root: Panels = ()) -> Panels:
+    """The upper triangular `U` with `U @ U.T` the inverse of a positive definite matrix.
+
+    Given the `root` of its leading rows, `symmetric` holds only the later panels.
+    """
     for panel in symmetric:
         root += (_next_panel(root, panel),)
     return root

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 from jaxtyping import Array, Bool, Float
 
 from tfmjax.model.backend import masked, stop_gradient, xp
@@ -16,6 +17,8 @@ class Posterior(NamedTuple):
     kernel: Kernel
     points: Points
     used: Bool[Array, " rows"]
+    outputs: Float[Array, "rows outputs"]
+    noise: Float[Array, " rows"]
     root: linalg.Panels  # of the inverse of the noisy Gram matrix
     coefficients: Float[Array, "rows outputs"]
 
@@ -33,7 +36,20 @@ def condition(
     root = linalg.inverse_root(_frozen(matrix))
     coefficients, leverage = linalg.differentiable_solve(matrix, root, outputs)
     variance = _observed_variance(1 / leverage - noise - jitter(prior), prior, kernel)
-    return Posterior(kernel, points, used, root, coefficients), outputs - coefficients / leverage[:, None], variance
+    return (
+        Posterior(kernel, points, used, outputs, noise, root, coefficients),
+        outputs - coefficients / leverage[:, None],
+        variance,
+    )
+
+
+def extend(posterior: Posterior, points: Points, outputs: Array, noise: Array, used: Array) -> Posterior:
+    """The posterior given more rows, in time quadratic in those that it has. The factorisation only gains panels."""
+    old, kernel = (posterior.points, posterior.used, posterior.outputs, posterior.noise), posterior.kernel
+    new = points, used, xp.where(used[:, None], outputs, 0), noise
+    points, used, outputs, noise = jax.tree.map(lambda *parts: xp.concatenate(parts), old, new)
+    root = linalg.inverse_root(noisy_gram(points, kernel, noise, used, len(posterior.used)), posterior.root)
+    return Posterior(kernel, points, used, outputs, noise, root, linalg.solve(root, outputs))
 
 
 def predict(posterior: Posterior, queries: Points) -> tuple[Array, Array, Distances]:

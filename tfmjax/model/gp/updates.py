@@ -11,7 +11,6 @@ from jaxtyping import Array, Bool, Float
 
 from tfmjax.model.arrays import exact_products, single, take
 from tfmjax.model.backend import scan, xp
-from tfmjax.model.config import ModelConfig
 from tfmjax.model.context import Context, Groups
 from tfmjax.model.features import RAMPS, Columns, Features
 from tfmjax.model.gp import projections
@@ -50,6 +49,8 @@ class UpdateState(NamedTuple):
     projection: Float[Array, "columns directions"]
     warp: Array
     headroom: Array
+    log_error: Array
+    done: Array  # the number of updates so far
 
 
 class FirstStage(NamedTuple):
@@ -90,25 +91,25 @@ def update(logs: Hyperparameters, evidence: Evidence) -> Hyperparameters:
     return bounded(jax.tree.map(lambda now, step, scale: now + step + scale, logs, steps, rescale))
 
 
-def draw_samples(context: Context, config: ModelConfig) -> Samples:
+def draw_samples(context: Context, samples: int, size: int) -> Samples:
     """Successive runs of the distinct rows, whose order is random."""
     distinct = context.duplicates.distinct
-    count, size = distinct.sum().astype(xp.int32), min(len(distinct), config.sample_rows)
-    rows = xp.arange(config.sampled_rounds * size, dtype=xp.int32).reshape(-1, size)
+    count, size = distinct.sum().astype(xp.int32), min(len(distinct), size)
+    rows = xp.arange(samples * size, dtype=xp.int32).reshape(-1, size)
     # Unlike the context, the samples have one shape for tables of any length, and share one compiled program.
     columns = context.columns._replace(ordered=context.columns.ordered[:, :0])
     return Samples(*take((context.features, context.groups), rows % count), rows[0] < count, columns, context.target)
 
 
 @exact_products
-def run_updates(samples: Samples) -> UpdateState:
-    """One solve and one update for each sample."""
+def run_updates(samples: Samples, state: UpdateState | None = None) -> UpdateState:
+    """One solve and one update for each sample, from `state` or from the initial hyperparameters."""
     columns, used = samples.columns, samples.used
 
-    def step(state: UpdateState, sample: tuple[Features, Groups, Array]) -> tuple[UpdateState, None]:
-        features, groups, number = sample
+    def step(state: UpdateState, sample: tuple[Features, Groups]) -> tuple[UpdateState, None]:
+        features, groups = sample
         inputs, kernel = make_inputs(features, state.projection), make_kernel(state.hyperparameters, columns)
-        evidence = evaluate(inputs, groups, used, kernel, columns, samples.target, number >= _UNWARPED_UPDATES)
+        evidence = evaluate(inputs, groups, used, kernel, columns, samples.target, state.done >= _UNWARPED_UPDATES)
         products = projections.outer_products(evidence.slopes, features, used, state.projection, columns)
         products = (1 - _PRODUCTS_RATE) * state.products + _PRODUCTS_RATE * products
         news = jax.tree.map(significance, evidence.fit, evidence.complexity)
@@ -116,13 +117,18 @@ def run_updates(samples: Samples) -> UpdateState:
             lambda a, b: (1 - _SIGNIFICANCE_RATE) * a + _SIGNIFICANCE_RATE * b, state.significance, news
         )
         logs, projection = update(state.hyperparameters, evidence), projections.project(products, features, used)
-        return UpdateState(logs, running, products, projection, evidence.warp, evidence.headroom), None
+        found = evidence.warp, evidence.headroom, evidence.log_error
+        return UpdateState(logs, running, products, projection, *found, state.done + 1), None
 
     width, dtype, logs = len(columns.live), samples.features.bases.dtype, initial_hyperparameters(columns.live)
     zeros = xp.zeros((2, width, width), dtype), xp.zeros((width, 2 * width), dtype)
-    state = UpdateState(logs, jax.tree.map(xp.zeros_like, logs), *zeros, xp.int32(0), xp.float32(0))
-    numbers = xp.arange(len(samples.features.bases), dtype=xp.int32)
-    return scan(step, state, (samples.features, samples.groups, numbers))[0]
+    first = UpdateState(logs, jax.tree.map(xp.zeros_like, logs), *zeros, xp.int32(0), *[xp.float32(0)] * 2, xp.int32(0))
+    state = (
+        state._replace(products=state.products.astype(dtype), projection=state.projection.astype(dtype))
+        if state
+        else first
+    )
+    return scan(step, state, (samples.features, samples.groups))[0]
 
 
 def fit_first_stage(context: Context, state: UpdateState) -> FirstStage:

@@ -1,0 +1,52 @@
+"""New rows for a fit, which keeps how it reads columns and all that its recipe learned."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from tfmjax.fit import structure
+from tfmjax.fit.fitted import Fit, cleaned_rows
+from tfmjax.fit.inputs import exposed, read_target, read_weights
+from tfmjax.inference import TrainingRows
+from tfmjax.inference.rows import can_append
+from tfmjax.inference.scenarios import group_labels
+from tfmjax.recipe.tuning import Solved
+
+
+def update(fit: Fit, table: Any, y: Any, *, sample_weight: Any, groups: Any, time: Any, exposure: Any) -> Fit:
+    """A few ordinary rows join the GP under its kernel. With others, or many, all rows are solved for again."""
+    schema, old = fit.schema.with_levels_of(table), fit.rows
+    x = schema.encode(table, exposure)
+    y, weight = read_target(y, len(x), fit.settings), read_weights(sample_weight, len(x))
+    counted = (weight > 0) & (schema.exposure is None or exposed(x[:, schema.exposure_feature], y))
+    labels, times = structure.read(fit, table, x, groups, time)
+    labels = None if old.groups is None or labels is None else old.groups.max() + 1 + labels
+    new = TrainingRows(x, old.categorical, y, weight, labels, times, np.ones(len(y), bool)).take(counted)
+    rows = dataclasses.replace(old, appended=np.zeros(len(old), bool) if old.appended is None else old.appended).joined(
+        new
+    )
+    if old.groups is not None and len(named := group_labels(old)):
+        rows = dataclasses.replace(rows, groups=np.unique(rows.x[:, named[0]], return_inverse=True)[1])
+
+    cleaning, cleaned = cleaned_rows(rows, schema)
+    report = fit.tuning.report | {
+        "rows": len(cleaned),
+        "set_aside": cleaning.report(rows, schema.encoder.sources_, None),
+    }
+    fields = fit.stored_fields | {"schema": schema, "rows": rows, "tuning": fit.tuning._replace(report=report)}
+    assert cleaned.appended is not None
+    earlier = cleaned.take(slice(len(fit.cleaned)))
+    unchanged = all(
+        np.array_equal(getattr(earlier, name), getattr(fit.cleaned, name), equal_nan=True)
+        for name in ("x", "y", "weight")
+    )
+    quick = (
+        unchanged
+        and len(cleaned) > len(earlier)
+        and fit.solved.scenarios is None
+        and can_append(cleaned, cleaned.appended)
+    )
+    if quick and (ensemble := fit.ensemble.extended(cleaned, slice(len(earlier), None))):
+        return Fit(**fields, cleaning=cleaning, cleaned=cleaned, solved=Solved(ensemble))
+    return Fit.condition(fields | {"rows": dataclasses.replace(rows, appended=None)})
