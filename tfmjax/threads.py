@@ -24,21 +24,22 @@ _blas_lock, _blas_limits = threading.Lock(), list[Any]()
 
 @functools.cache
 def _libraries() -> ThreadpoolController:
-    importlib.import_module("scipy.linalg")  # JAX factorises with its BLAS, which must be loaded to be found.
+    importlib.import_module("scipy.linalg")  # The GP factorises with its BLAS, which must be loaded to be found.
     return ThreadpoolController()
 
 
 @contextlib.contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """The GP's factorisations are small. BLAS's threads would spin after each, and take the cores from XLA's."""
+    """The model's products are small. BLAS's threads would spin after each, and take the cores from the others."""
     with _blas_lock:
-        _blas_limits.append(_libraries().limit(limits=1, user_api="blas"))
+        _blas_limits.append(None if _blas_limits else _libraries().limit(limits=1, user_api="blas"))
     try:
         yield
     finally:
         # The limit holds for the whole process. Whichever fit ends last undoes what the first one did.
         with _blas_lock:
-            _blas_limits.pop().restore_original_limits()
+            if limit := _blas_limits.pop():
+                limit.restore_original_limits()
 
 
 @functools.cache

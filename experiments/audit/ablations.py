@@ -86,13 +86,15 @@ def choose(
 def score_variants(forecasts: Forecasts, settings: RecipeSettings) -> list[dict[str, Any]]:
     """A record for each rule that the spread search may use, and each variant."""
     test, support, target_range = forecasts.test, forecasts.support, float(np.ptp(forecasts.training[-1]))
-    no_atoms = support._replace(atoms=np.empty(0), discrete=False, low=-np.inf, high=np.inf)
+    no_atoms = support._replace(atoms=np.empty(0), step=0.0)
 
     @_remembered
     def on_test_rows(corrections: Corrections, keeps_atoms: bool, knob: Any) -> dict[str, float]:
         known, quantiles = support if keeps_atoms else no_atoms, test.quantiles
         if corrections.active:
-            quantiles = known.settle(corrections.apply(quantiles, known.atoms, test.neighbours), forecasts.bounds, 0)
+            quantiles = known.settle(
+                corrections.apply(quantiles, known.atoms, test.neighbours), forecasts.bounds, np.inf
+            )
         # As in the estimator: no held-out row had duplicates in training, so rows that do are left to the bare model.
         quantiles = np.where(forecasts.has_duplicates[:, None], forecasts.bare, quantiles)
         return measure(knob(quantiles, target_range) if knob else quantiles, test.y)

@@ -70,10 +70,9 @@ def train(head: Head, training: Example, validation: Example, run: HeadRun) -> H
                 flush=True,
             )
         tables, queries = random.choice(len(training.y), _TABLES), random.choice(QUERIES, _QUERIES, replace=False)
-        inputs, y = take((training.inputs, training.y), np.ix_(tables, queries))  # type: ignore[arg-type]
-        head, state = step(
-            head, state, take(training._replace(inputs=None, y=None), tables)._replace(inputs=inputs, y=y)
-        )  # type: ignore[arg-type]
+        inputs, y = take((training.inputs, training.y), np.ix_(tables, queries))
+        shared = take(training._replace(inputs=None, y=None), tables)
+        head, state = step(head, state, shared._replace(inputs=inputs, y=y))
     return head
 
 

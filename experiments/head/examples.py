@@ -32,7 +32,7 @@ _LOPSIDED_EVERY, _MOSTLY, _KURTOSIS = 3, 0.8, 25
 class Example(NamedTuple):
     """One table. Targets are standardised as the head's quantiles are."""
 
-    inputs: HeadInputs
+    inputs: Any  # `HeadInputs`
     scale: ErrorScale
     knots: Knots
     limits: Any
@@ -78,14 +78,16 @@ def _examples(model: Model, real: RealTables, seed: int, part: int) -> Example:
     examples = list[Example]()
     for shape, count in SHAPES.items():
         for table in itertools.islice(_tables(real, seed + shape.rows, part, shape), count):
-            x, y, query_x, query_y = (np.float64(field) for field in (table.x, table.y, table.query_x, table.query_y))
+            x, y, query_x, query_y = (
+                np.asarray(field, float) for field in (table.x, table.y, table.query_x, table.query_y)
+            )
             rows = TrainingRows(x, np.asarray(table.categorical), y, np.ones(len(y))).take(~np.isnan(y))
             examples.append(example(model, rows, query_x, query_y, member=len(examples) % 2, room=shape.rows))
     return jax.tree.map(lambda *fields: np.stack(fields), *examples)
 
 
 def read_part(path: Path) -> Example:
-    kinds = HeadInputs, ErrorScale, Warp, Knots, Example
+    kinds: Any = HeadInputs, ErrorScale, Warp, Knots, Example
     inputs, scale, warp, knots, whole = (kind._make([0] * len(kind._fields)) for kind in kinds)
     structure = jax.tree.structure(whole._replace(inputs=inputs, scale=scale._replace(warp=warp), knots=knots))
     with np.load(path) as arrays:

@@ -9,6 +9,7 @@ from tfmjax_kernels.operation import check_arguments, weighted_pinball
 BLOCK_ROWS = (8192, 512, 64)
 # On a CPU, XLA reads an array in place if it starts on such a boundary, and copies it otherwise.
 ALIGNMENT = 64
+_CACHED_ROWS = 64
 
 
 def weighted_pinball_numpy(
@@ -18,6 +19,8 @@ def weighted_pinball_numpy(
     check_arguments(quantiles, y, weights, backend)
     shape = (*y.shape, *weights.shape[:-1])
     quantiles, y = quantiles.reshape(-1, weights.shape[-1]), y.ravel()
+    if backend is None and len(y) < BLOCK_ROWS[0]:
+        return _in_numpy(quantiles, y, np.atleast_2d(weights)).reshape(shape)
     if backend not in (None, "xla", "reference"):
         # The kernels work in float32, where a large offset would swallow the errors.
         quantiles, y = (quantiles - y[:, None]).astype(np.float32), np.zeros(len(y), np.float32)
@@ -33,6 +36,23 @@ def weighted_pinball_numpy(
         for rows, result in zip(blocks, results, strict=True):
             loss[rows] = result
     return loss.reshape(shape)
+
+
+def _in_numpy(quantiles: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For fewer rows than would repay a compilation. The loss is `(level - 1) * error`, plus the error if positive."""
+    levels = np.arange(1, weights.shape[1] + 1) / (weights.shape[1] + 1)
+    loss, buffer, below = (
+        np.empty((len(y), len(weights))),
+        np.empty((_CACHED_ROWS, len(levels))),
+        weights * (levels - 1),
+    )
+    with np.errstate(invalid="ignore"):
+        for start in range(0, len(y), _CACHED_ROWS):
+            rows = slice(start, start + _CACHED_ROWS)
+            error = np.subtract(y[rows, None], quantiles[rows], out=buffer[: len(y[rows])])
+            loss[rows] = error @ below.T
+            loss[rows] += error.clip(0, np.inf, out=error) @ weights.T
+    return loss
 
 
 def _blocks(quantiles: np.ndarray) -> list[slice | np.ndarray]:

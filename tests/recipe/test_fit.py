@@ -97,7 +97,7 @@ def test_fine_tuning_the_kernel_helps_a_clean_table_and_leaves_a_noisy_one_alone
     y, new_y = (np.sin(6 * each[:, 0] * each[:, 1]) for each in (x, new_x))
 
     def scores(y):
-        fits = (fit(None, (x, y), folds=1, finetune_steps=0, kernel_updates=count) for count in (0, 8))
+        fits = (fit(None, (x, y), folds=1, finetune_steps=0, kernel_updates=count) for count in (0, 16))
         return [pinball(each.ensemble.predict(new_x).quantiles, new_y)[0].mean() for each in fits]
 
     (before, after), noisy = scores(y), scores(y + np.random.default_rng(1).normal(size=300))
@@ -110,12 +110,12 @@ def test_fine_tuning_that_only_does_harm_keeps_the_state_it_began_with():
     np.testing.assert_array_equal(wild.quantiles(NEW_X), none.quantiles(NEW_X))
 
 
-def test_groups_give_honest_intervals_for_the_new_groups_of_a_panel(model):
-    (*panel, labels), (new_x, new_y, _) = draw_panel(10, seed=2), draw_panel(30, seed=3)
-    naive, grouped = (fit(model, panel, groups, finetune_steps=0) for groups in (None, labels))
+def test_groups_give_honest_intervals_for_the_new_groups_of_a_panel():
+    (*panel, labels), (new_x, new_y, _) = draw_panel(30, seed=2), draw_panel(60, seed=3)
+    naive, grouped = (fit(None, panel, groups, finetune_steps=0) for groups in (None, labels))
     assert grouped.report["held_out"]["by"] == "groups"
     assert grouped.report["held_out"]["crps"] > 3 * naive.report["held_out"]["crps"]
-    assert coverage(grouped.quantiles(new_x), new_y) > 0.75
+    assert coverage(grouped.quantiles(new_x), new_y) > 0.85
 
 
 def test_a_fit_survives_a_round_trip(damaged, tuned, tmp_path):

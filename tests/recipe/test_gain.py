@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import ndtri
 
-from tfmjax.recipe.gain import Gain
+from tfmjax.recipe.gain import Gain, mean_brake
+from tfmjax.scores import LEVELS
 
 
 @pytest.mark.parametrize("unit", [1e-200, 1, 1e200])
@@ -25,3 +27,9 @@ def test_only_a_significant_gain_passes(gain, brake):
 
 def test_a_perfect_score_cannot_be_bettered():
     assert Gain.between(np.zeros(5), np.zeros(5)).brake(0) == "no gain"
+
+
+def test_a_step_that_carries_the_mean_away_is_braked_unless_the_intervals_needed_it():
+    y, skewed = np.exp(ndtri(LEVELS)), np.tile(np.exp(ndtri(LEVELS)), (999, 1))
+    assert mean_brake(skewed, 2 * skewed - 1, y, 2) == "biases the mean"
+    assert mean_brake(skewed, skewed, y, 2) is mean_brake((skewed + 1) / 2, 2 * skewed - 1, y, 2) is None

@@ -73,12 +73,14 @@ def test_with_groups_and_times_late_groups_are_new_unless_all_groups_last():
 
 
 @quick
-@given(rows=st.integers(100, 1024), share=st.sampled_from([0.1, 0.2, 0.3, 0.4, 0.5]))
+@given(rows=st.integers(100, 300), share=st.sampled_from([0.1, 0.2, 0.3, 0.4, 0.5]))
 def test_cross_fitting_holds_out_each_row_of_a_small_table_once(rows, share):
     np.testing.assert_array_equal(all_held(folds_of(rows, held_out_share=share)), np.arange(rows))
 
 
-@pytest.mark.parametrize(("rows", "folds", "sizes"), [(2400, None, [480]), (2400, 2, [480] * 2), (100, 20, [20] * 5)])
+@pytest.mark.parametrize(
+    ("rows", "folds", "sizes"), [(800, None, [160] * 2), (2400, None, [480]), (2400, 2, [480] * 2), (100, 20, [20] * 5)]
+)
 def test_a_large_table_gets_one_slice_unless_more_are_asked_for(rows, folds, sizes):
     assert [len(held) for _, held in folds_of(rows, folds=folds)] == sizes
 

@@ -70,14 +70,14 @@ def clean(rows: TrainingRows) -> tuple[Cleaning, TrainingRows]:
     """What was found, and the rows to fit on."""
     least, most = np.quantile(rows.weight, _TYPICAL_WEIGHT, method="lower") * np.array(_WEIGHT_RANGE)
     numeric, weighty = np.flatnonzero(~rows.categorical).tolist(), rows.weight >= least
-    codes = {feature: found for feature in numeric if (found := likely_codes(rows.x[:, feature]))}
+    codes = {feature: values for feature in numeric if (values := likely_codes(rows.x[:, feature]))}
     x = _with_gaps(rows.x, codes, [])
     y = np.where(weighty, rows.y, np.nan)
     if lost := [code for code in likely_codes(y) if not foretold(y == code, x)]:
         codes[TARGET] = lost
     y[np.isin(y, lost)] = np.nan
 
-    wild = {feature: found for feature in numeric if (found := wild_values(x[:, feature])).any()}
+    wild = {feature: marked for feature in numeric if (marked := wild_values(x[:, feature])).any()}
     wild_y = wild_values(y)
     # A row that is far out in a column and in the target is a large case, and no slip.
     large = wild_y & np.any(list(wild.values()), axis=0)

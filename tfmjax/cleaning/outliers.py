@@ -56,12 +56,12 @@ def foretold(marked: np.ndarray, x: np.ndarray) -> bool:
     for column in x.T:
         own, others = (np.sort(column[rows & np.isfinite(column)]) for rows in (marked, ~marked))
         if len(own) and len(others):
-            shares = [
-                [each.searchsorted(own, side) / len(each) for side in ("left", "right")] for each in (own, others)
-            ]  # type: ignore[call-overload]
-            distance = np.abs(np.subtract(*shares)).max()
-            if distance > _FORETOLD and 2 * distance**2 / (1 / len(own) + 1 / len(others)) > _LOG_ODDS + np.log(
-                x.shape[1]
-            ):
+            # The two distribution functions are furthest apart at one of the marked values, or just below one.
+            places = np.r_[own, np.nextafter(own, -np.inf)]
+            distance = np.abs(
+                own.searchsorted(places, "right") / len(own) - others.searchsorted(places, "right") / len(others)
+            ).max()
+            evidence = 2 * distance**2 / (1 / len(own) + 1 / len(others))
+            if distance > _FORETOLD and evidence > _LOG_ODDS + np.log(x.shape[1]):
                 return True
     return False

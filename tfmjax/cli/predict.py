@@ -10,7 +10,7 @@ Tables are CSV, TSV (gzipped too), Parquet or workbooks.
 
 import dataclasses
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -141,7 +141,8 @@ def _fit(job: Job, settings: TableSettings, recipe: RecipeSettings) -> tuple[Fit
 
 
 def _load(job: Job, folder: Path, dayfirst: bool | None) -> tuple[Fit | Student, pd.DataFrame | None]:
-    fit: Fit | Student = read_folder(folder, {"TFMRegressor": fit_from_tree, KIND: Student.from_tree})
+    readers: dict[str, Callable[..., Fit | Student]] = {"TFMRegressor": fit_from_tree, KIND: Student.from_tree}
+    fit = read_folder(folder, readers)
     if isinstance(fit, Student) and (job.sums or job.report):
         raise ValueError(f"{folder} holds a distilled student. Totals and --report need the full fit.")
     if not fit.schema.named_columns:

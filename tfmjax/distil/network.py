@@ -12,7 +12,7 @@ from tfmjax.model.layers import gelu
 from tfmjax.scores import LEVELS
 
 WIDTH, DEPTH = 256, 3
-KNOTS = np.unique(np.abs(ndtri(LEVELS)[:, None] - np.linspace(*ndtri(LEVELS[[0, -1]]), 33)).argmin(axis=0))
+KNOTS = np.unique(np.abs(ndtri(LEVELS)[:, None] - np.linspace(-1, 1, 33) * ndtri(LEVELS[-1])).argmin(axis=0))
 REACH = 1  # in ranges of a column: how far past its ends the student is taught, and answers
 _SCORES = ndtri(LEVELS[KNOTS])
 _SEGMENTS = (
@@ -47,7 +47,7 @@ class Embedding(NamedTuple):
         low = np.nan_to_num(np.fmin.reduce(x))
         span = np.nan_to_num(np.fmax.reduce(x) - low)
         span = np.where(categorical | (span == 0), 1, span)
-        ramps, parts = int(np.clip(_RAMPS // max((~categorical).sum(), 1), *_RAMPS_PER_COLUMN)), []
+        ramps, parts = int(np.clip(_RAMPS // max((~categorical).sum(), 1), *_RAMPS_PER_COLUMN)), list[tuple]()
         for index, column in enumerate(((x - low) / span).T):
             values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
             if categorical[index]:

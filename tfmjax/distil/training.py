@@ -26,7 +26,7 @@ from tfmjax.table import pad
 
 _QUERIES, _STEPS = 36_000, 750  # for each of the two teachers
 _BATCH, _CHUNK = 1024, 25
-_RATE, _WARMUP = 3e-2, 40
+_RATE, _WARMUP = 2.5e-2, 40
 _GAPPY = 0.08  # of the rows in a batch
 _FEATURE_STEP = 64  # Features are padded to a multiple, so that tables share compiled programs.
 _LEVELS = LEVELS[KNOTS].astype(np.float32)

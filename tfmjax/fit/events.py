@@ -34,7 +34,7 @@ class Events(NamedTuple):
     log_amounts: np.ndarray | None = None  # quantiles of a positive amount over its mean, for one event
 
     @classmethod
-    def of(cls, rates: np.ndarray, exposure: np.ndarray, y: np.ndarray) -> Self:
+    def of(cls, rates: np.ndarray, exposure: np.ndarray, y: np.ndarray) -> "Events":
         """From rates that did not see their own rows' outcomes."""
         start = cls(usual_rate=float(rates.mean()))
         return (start._for_counts(rates * exposure, y) or start._for_amounts(rates, exposure, y)) if y.any() else cls()
@@ -53,8 +53,8 @@ class Events(NamedTuple):
             return None
         return self._replace(shape=shape)
 
-    def _for_amounts(self, rates: np.ndarray, exposure: np.ndarray, y: np.ndarray) -> Self:
-        def chosen(parameters: np.ndarray) -> Self:
+    def _for_amounts(self, rates: np.ndarray, exposure: np.ndarray, y: np.ndarray) -> "Events":
+        def chosen(parameters: np.ndarray) -> "Events":
             frequency, shape = np.exp(parameters[:2])
             return self._replace(frequency=frequency / exposure.mean(), shape=shape, frequency_slope=parameters[2])
 
@@ -99,7 +99,8 @@ def _count_quantiles(mean: np.ndarray, shape: float, levels: np.ndarray) -> np.n
     for cell in np.unique(cells[mean > 0]):
         rows, shared = (cells == cell) & (mean > 0), np.exp(cell * _MEAN_STEP)
         law = shape, shape / (shape + shared)
-        grid = np.unique(np.linspace(*scipy.stats.nbinom.ppf([1e-7, 1 - 1e-7], *law), 2048).round())
+        least, most = scipy.stats.nbinom.ppf([1e-7, 1 - 1e-7], *law)
+        grid = np.unique(np.linspace(least, most, 2048).round())
         found = grid[scipy.stats.nbinom.cdf(grid[:-1], *law).searchsorted(levels[rows])]
         counts[rows] = np.maximum(found + np.round(mean[rows, None] - shared), 0)
     return counts

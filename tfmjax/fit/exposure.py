@@ -56,16 +56,16 @@ class Rating(NamedTuple):
     @classmethod
     def of(
         cls, forecasts: np.ndarray, experience: np.ndarray, exposure: np.ndarray, y: np.ndarray, overall: float
-    ) -> Self:
+    ) -> "Rating":
         """The rows are a sample, and their `experience` is without their own. The rates keep the `overall` one."""
         if not y.any():
             return cls(1.0, overall, 0.0)
 
-        def balanced(slope: float) -> Self:
+        def balanced(slope: float) -> "Rating":
             unit = cls(float(max(forecasts.mean(), _LEAST_RATE * overall)), 1.0, slope)
             return unit._replace(level=overall / np.average(unit(forecasts, experience), weights=exposure))
 
-        def poisson_loss(rating: Self) -> float:
+        def poisson_loss(rating: "Rating") -> float:
             mean = exposure * rating(forecasts, experience)
             return np.log(mean.sum()) - (y / y.sum()) @ np.log(mean)
 

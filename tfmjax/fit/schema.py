@@ -64,5 +64,5 @@ class Schema:
 
     @classmethod
     def from_tree(cls, arrays: dict[str, np.ndarray], metadata: dict[str, Any], text_folder: Path) -> Self:
-        fields = {each.name: metadata[each.name] for each in dataclasses.fields(cls) if each.name in metadata}
-        return cls(**fields | {"encoder": TableEncoder.from_tree(arrays, metadata["encoder"], text_folder)})
+        fields = {each.name: metadata[each.name] for each in dataclasses.fields(cls)[1:] if each.name in metadata}
+        return cls(TableEncoder.from_tree(arrays, metadata["encoder"], text_folder), **fields)

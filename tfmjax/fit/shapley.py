@@ -42,7 +42,7 @@ def explanation(fit: Fit, table: Any, quantile: float | None, exposure: Any) -> 
         import shap
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError('explain needs shap. In a clone, run: pip install ".[explain]"') from error
-    if np.ndim(quantile):
+    if quantile is not None and np.ndim(quantile):
         raise ValueError(f"quantile must be one level, such as 0.9, not {quantile!r}.")
     schema, x = fit.schema, fit.schema.encode(table, exposure)
     names, shown = schema.encoder.names_, schema.frame(table)

@@ -34,7 +34,11 @@ def update(fit: Fit, table: Any, y: Any, *, sample_weight: Any, groups: Any, tim
         "rows": len(cleaned),
         "set_aside": cleaning.report(rows, schema.encoder.sources_, None),
     }
-    fields = fit.stored_fields | {"schema": schema, "rows": rows, "tuning": fit.tuning._replace(report=report)}
+    fields: dict[str, Any] = fit.stored_fields | {
+        "schema": schema,
+        "rows": rows,
+        "tuning": fit.tuning._replace(report=report),
+    }
     assert cleaned.appended is not None
     earlier = cleaned.take(slice(len(fit.cleaned)))
     unchanged = all(

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tfmjax.threads import concurrently
+from tfmjax.threads import concurrently, single_threaded_blas
 
 
 def in_blocks(function: Callable[[slice], Any], rows: int, size: int, *, threads: bool = True) -> Any:
@@ -23,5 +23,6 @@ def in_blocks(function: Callable[[slice], Any], rows: int, size: int, *, threads
         jax.tree.map(lambda whole, part: np.copyto(whole[block], part[: block.stop - start]), joined[0], result)
 
     starts = range(0, max(rows, 1), size)
-    concurrently(fill, starts) if threads else list(map(fill, starts))
+    with single_threaded_blas():
+        concurrently(fill, starts) if threads else list(map(fill, starts))
     return joined[0]

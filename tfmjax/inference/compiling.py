@@ -23,7 +23,7 @@ from jax.experimental import serialize_executable
 import tfmjax_kernels
 from tfmjax import cache
 from tfmjax.inference import shapes as sizes
-from tfmjax.model.backend import with_numpy
+from tfmjax.model.backend import quick_compiler_options, with_numpy
 from tfmjax.threads import cores
 
 Result = TypeVar("Result")
@@ -92,22 +92,11 @@ def _load_lapack() -> None:
     jax.jit(jax.lax.linalg.cholesky).lower(np.eye(1, dtype=np.float32))
 
 
-def _compiler_options(*, busy: bool) -> dict[str, Any]:
-    """On a CPU these halve the compilation, at little cost to programs whose time goes on matrix products."""
-    if jax.default_backend() != "cpu":
-        return {}
-    older_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) and not busy else {}
-    return {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512, **older_emitters}
-
-
 class Program(Generic[Result]):
-    """For outermost calls of a function of this package that closes over nothing. Keyword arguments are static.
+    """For outermost calls of a function of this package that closes over nothing. Keyword arguments are static."""
 
-    A `busy` program runs so often that it is worth twice the compilation to make it a sixth faster.
-    """
-
-    def __init__(self, function: Callable[..., Result], *, busy: bool = False) -> None:
-        self._function, self._busy = function, busy
+    def __init__(self, function: Callable[..., Result]) -> None:
+        self._function = function
         self._programs: dict[tuple, tuple[Result, Future[jax.stages.Compiled]]] = {}
         self._locks: dict[tuple, threading.Lock] = collections.defaultdict(threading.Lock)
 
@@ -129,7 +118,7 @@ class Program(Generic[Result]):
 
     def _load_or_compile(self, structure: Any, shapes: tuple, static: tuple, settings: tuple) -> tuple[Result, Future]:
         """A call's entry names that of its lowered program, which outlives most changes to the source."""
-        name, options = (self._function.__module__, self._function.__qualname__), _compiler_options(busy=self._busy)
+        name, options = (self._function.__module__, self._function.__qualname__), quick_compiler_options()
         call = _key(_source(), name, structure, shapes, static, settings)
         if entry := cache.read(call):
             key, result = pickle.loads(entry)

@@ -39,7 +39,7 @@ def _pairs(trends: np.ndarray, y: np.ndarray) -> list[tuple[int, int]]:
     idle = np.flatnonzero(np.maximum(np.abs(trends @ y), np.abs(bends @ y)) * np.sqrt(len(y)) < _MAIN_EFFECT)
     if len(trends) <= _FEW_COLUMNS or len(idle) < 2:
         return []
-    scores, y = (np.float32(np.sqrt(len(y)) * each) for each in (trends[idle], y))
+    scores, y = ((np.sqrt(len(y)) * each).astype(np.float32) for each in (trends[idle], y))
     # Each sum is measured against its own terms, since sparse columns and uneven noise would pass a common bar.
     chi_square = np.triu(((scores * y) @ scores.T) ** 2 / ((scores * y) ** 2 @ (scores**2).T + 1e-6), 1)
     found = np.argwhere(chi_square > 2 * (np.log(len(idle) ** 2 / 2) + _LOG_ODDS))

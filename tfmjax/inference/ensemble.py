@@ -150,7 +150,6 @@ def fit_ensemble(
         if room > shapes.EXACT_ROWS:
             fitted, sparse_gp = fit_local_experts(model, rows, members, kernel_updates, seed)
             return Ensemble(rows, fitted, support, derived, screen, sparse_gp)
-        experts = concurrently(
-            lambda each: fit_expert(model, rows, each, room=room, kernel_updates=kernel_updates), range(members)
-        )
+        fit = functools.partial(fit_expert, model, rows, room=room, kernel_updates=kernel_updates)
+        experts = concurrently(fit, range(members)) if room > shapes.THREADED_ROWS else list(map(fit, range(members)))
     return Ensemble(rows, [Member([expert]) for expert in experts], support, derived, screen)

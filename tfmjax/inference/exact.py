@@ -79,7 +79,7 @@ class Expert:
         def answer(block: slice) -> Any:
             return function(self.scaling.features(x[block], shapes.padded_block(len(x[block]), size)), block)
 
-        return in_blocks(answer, len(x), size := shapes.query_block())
+        return in_blocks(answer, len(x), size := shapes.query_block(len(x)))
 
     def quantiles(
         self, x: np.ndarray, global_mean: np.ndarray | None = None, head: Head | None = None, *, leave_out: bool = False
@@ -166,7 +166,9 @@ def fit_expert(
     compile_ahead(model, arrays, slots, precisions()[0])
     context = prepare_context(arrays, slots)
     if model.config.solver and updates is None:
-        updates = fit_hyperparameters(context, model.config, kernel_updates, stop_early=member % 2 == 1)
+        # Members take turns to fit the kernel closely and loosely, so that their errors differ.
+        loose = member % 2 == 1
+        updates = fit_hyperparameters(context, model.config, 0 if loose else kernel_updates, stop_early=loose)
     if updates and updates.projection.dtype != precisions()[0]:
         compile_ahead(model, arrays, slots, updates.projection.dtype)
     # Without the wait, a fit would return at once, and leave its time and its errors to the first forecast.

@@ -8,21 +8,21 @@ from tfmjax.inference.compiling import Stage, gp_precision
 from tfmjax.model import ModelConfig
 from tfmjax.model.arrays import cast
 from tfmjax.model.context import Context
-from tfmjax.model.gp.updates import Samples, UpdateState, draw_samples, run_updates
+from tfmjax.model.gp.updates import FLOOR, Samples, UpdateState, draw_samples, run_updates
 
 _LEAST_HEADROOM = 3  # Noise within this factor of float32's jitter may be the jitter's own.
 # Leave-one-out errors, in standard deviations of the target. On a cleaner table the usual updates have not converged,
 # and on a noisier one they overfit.
 _CLEAN, _NOISY = 0.3, 0.6
 _EARLY = 3
-_REFINING_ROWS = 1024
+_REFINING_ROWS, _REFINING_FLOOR = 1024, 0.06
 
 _draw = Stage(draw_samples)
 
 
 @Stage
-def _run(samples: Samples, state: UpdateState | None, *, dtype: DTypeLike) -> UpdateState:
-    return run_updates(cast(samples, dtype), state)
+def _run(samples: Samples, state: UpdateState | None, *, dtype: DTypeLike, floor: float) -> UpdateState:
+    return run_updates(cast(samples, dtype), state, floor)
 
 
 def precisions() -> list[np.dtype]:
@@ -32,15 +32,17 @@ def precisions() -> list[np.dtype]:
 
 
 def updates_ahead(context: Context, config: ModelConfig, dtype: np.dtype) -> UpdateState:
-    return _run.ahead(_draw.ahead(context, samples=config.sampled_rounds, size=config.sample_rows), None, dtype=dtype)
+    return _run.ahead(
+        _draw.ahead(context, samples=config.sampled_rounds, size=config.sample_rows), None, dtype=dtype, floor=FLOOR
+    )
 
 
-def _update(context: Context, state: UpdateState | None, count: int, rows: int) -> UpdateState:
+def _update(context: Context, state: UpdateState | None, count: int, rows: int, floor: float = FLOOR) -> UpdateState:
     """In float32, unless the updates find less noise than float32 can solve for."""
     samples = _draw(context, samples=count, size=rows)
     for dtype in precisions():
         if state is None or dtype >= state.projection.dtype:
-            found = _run(samples, state, dtype=dtype)
+            found = _run(samples, state, dtype=dtype, floor=floor)
             if float(found.headroom) >= _LEAST_HEADROOM:
                 break
     return found
@@ -49,13 +51,23 @@ def _update(context: Context, state: UpdateState | None, count: int, rows: int) 
 def fit_hyperparameters(
     context: Context, config: ModelConfig, kernel_updates: int = 0, *, stop_early: bool = False
 ) -> UpdateState:
-    """A clean table gets `kernel_updates` more, on more rows. With `stop_early`, a noisy one gets fewer."""
-    state, count = None, config.sampled_rounds
-    if stop_early and count > _EARLY:
-        state, count = _update(context, None, _EARLY, config.sample_rows), count - _EARLY
-        if float(state.log_error) > np.log(_NOISY):
-            return state
-    state = _update(context, state, count, config.sample_rows)
-    if kernel_updates and float(state.log_error) < np.log(_CLEAN):
-        return _update(context, state, kernel_updates, max(_REFINING_ROWS, config.sample_rows))
+    """With `stop_early`, a noisy table gets fewer updates. A clean one starts again: `kernel_updates`, on more rows.
+
+    It goes on instead if its samples held all its rows. A weight that a smaller sample has pruned never comes back.
+    """
+
+    def is_clean(state: UpdateState) -> bool:
+        return bool(kernel_updates) and float(state.log_error) < np.log(_CLEAN)
+
+    first = min(_EARLY, config.sampled_rounds) if stop_early or kernel_updates else config.sampled_rounds
+    state = _update(context, None, first, config.sample_rows)
+    if first < config.sampled_rounds and not (
+        is_clean(state) or (stop_early and float(state.log_error) > np.log(_NOISY))
+    ):
+        state = _update(context, state, config.sampled_rounds - first, config.sample_rows)
+    if is_clean(state):
+        sampled = np.count_nonzero(context.duplicates.distinct) > config.sample_rows
+        start, count = (None, kernel_updates) if sampled else (state, kernel_updates - int(state.done))
+        if count > 0:
+            return _update(context, start, count, max(_REFINING_ROWS, config.sample_rows), _REFINING_FLOOR)
     return state

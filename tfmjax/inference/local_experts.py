@@ -41,7 +41,7 @@ class Member(NamedTuple):
         """What `function` makes of each cell's number and rows, joined up in the order of the rows."""
         cells = route(self.tree, coordinates)
         if len(present := np.unique(cells).tolist()) < 2:
-            return function(*present or [0], slice(None))
+            return function(max(present, default=0), slice(None))
         parts, place = (
             concurrently(lambda cell: function(cell, cells == cell), present),
             cells.argsort(stable=True).argsort(),

@@ -4,9 +4,11 @@ import jax
 import numpy as np
 
 from tfmjax.model.features import level_priority
+from tfmjax.threads import cores
 
 EXACT_ROWS = 4096
 EXPERT_ROWS = 2432
+THREADED_ROWS = 400  # On fewer, threads spend more on taking turns at the interpreter than they save.
 _ROWS = (128, 384, 640, 1024, 1664, EXPERT_ROWS, 3200, EXACT_ROWS)
 _COLUMNS = (8, 16, 32, 64, 128)
 _FEW_SLOTS = 32
@@ -48,5 +50,6 @@ def level_slots(x: np.ndarray, categorical: np.ndarray) -> int:
     return _FEW_SLOTS if wanted <= _FEW_SLOTS else most
 
 
-def query_block() -> int:
-    return 640 if compiled() else 128
+def query_block(queries: int = 0) -> int:
+    """NumPy gets large blocks, since its threads take turns at each call, but enough of them for every core."""
+    return 640 if compiled() else int(np.clip(-(-queries // cores()), 128, 512))

@@ -28,9 +28,11 @@ from tfmjax.model.gp import linalg
 from tfmjax.model.gp.updates import UpdateState
 from tfmjax.model.targets import Warp
 from tfmjax.table import pad
+from tfmjax.threads import concurrently
 
 _INDUCING_ROWS = 512
 _BLOCK = 512
+_SUMS = 8  # kept side by side. Their number is fixed, so that the rounding does not depend on the cores.
 
 
 class Nystroem(NamedTuple):
@@ -76,8 +78,8 @@ def _approximate(context: Context, state: UpdateState) -> Nystroem:
 @exact_products
 def _accumulate(basis: Nystroem, gram: Array, moment: Array, *groups: Array) -> tuple[Array, Array]:
     features, precision, y = basis.observe(*groups)
-    weighted = unfused(features.T * precision[None])
-    return gram + weighted @ features, moment + weighted @ y
+    weighted = unfused(features.T * xp.sqrt(precision)[None])
+    return gram + weighted @ weighted.T, moment + (precision * y) @ features
 
 
 @Stage
@@ -148,9 +150,14 @@ def fit_sparse_gp(config: ModelConfig, rows: TrainingRows) -> tuple[SparseGP, np
         return scaling.features(rows.x[duplicates.first[block]], _BLOCK), scaling.targets(y[block], _BLOCK), relative
 
     basis = _approximate(context, updates)
-    sums: tuple[ArrayLike, ArrayLike] = np.eye(len(basis.used)), np.zeros(len(basis.used))
-    for start in range(0, len(y), _BLOCK):
-        sums = _accumulate(basis, *sums, *groups(slice(start, start + _BLOCK)))
-    root, coefficients = _solve(*sums)
+
+    def accumulate(first: int) -> tuple[ArrayLike, ArrayLike]:
+        sums: tuple[ArrayLike, ArrayLike] = np.zeros((len(basis.used),) * 2), np.zeros(len(basis.used))
+        for start in range(first * _BLOCK, len(y), _SUMS * _BLOCK):
+            sums = _accumulate(basis, *sums, *groups(slice(start, start + _BLOCK)))
+        return sums
+
+    gram, moment = (np.sum(parts, axis=0) for parts in zip(*concurrently(accumulate, range(_SUMS)), strict=True))
+    root, coefficients = _solve(gram + np.eye(len(gram)), moment)
     left_out = _run(_left_out, (basis, root, coefficients), groups, len(y))[duplicates.label]
     return SparseGP(scaling, updates, basis, coefficients), scaling.centre + scaling.scale * left_out

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from tfmjax.model.arrays import at_least, exact_products, side_by_side, single
-from tfmjax.model.backend import masked, stop_gradient, xp
+from tfmjax.model.arrays import side_by_side, single
+from tfmjax.model.backend import exp_at_least, masked, stop_gradient, vmap, weighted_sum, xp
 from tfmjax.model.gp.kernel import Distances
 from tfmjax.model.layers import HEADS, MLP, Dense, rms_norm
 
@@ -34,8 +34,11 @@ class Positions(NamedTuple):
 
 
 class KeysValues(NamedTuple):
-    keys: Float[Array, "heads rows channels"]
+    keys: Float[Array, "heads channels rows"]
     values: Float[Array, "heads rows values"]  # learned channels, the rows' own values, and ones
+
+    def of_rows(self, rows: slice) -> "KeysValues":
+        return KeysValues(self.keys[..., rows], self.values[:, rows])
 
 
 def separation(distances: Distances | None, score: Array, hidden: Int[Array, " queries"], keys: KeyRows) -> Array:
@@ -57,12 +60,16 @@ def separation(distances: Distances | None, score: Array, hidden: Int[Array, " q
 
 def _attention(query: Array, slopes: Array, positions: Positions, memory: KeysValues) -> Array:
     """Half the heads go by the smooth part's distance, and half by the rough part's."""
-    (near, alike), by_smooth = xp.split(slopes, 2, axis=1), (xp.arange(HEADS) < HEADS // 2)[None]
+    (near, alike), by_smooth = xp.split(slopes.T, 2), (xp.arange(HEADS) < HEADS // 2)[:, None]
     rates = xp.stack([xp.where(by_smooth, near, 0), xp.where(by_smooth, 0, near), alike], axis=-1)
-    logits = query.swapaxes(0, 1) @ memory.keys.swapaxes(1, 2)
-    logits -= exact_products(xp.matmul)(rates, positions.separation).swapaxes(0, 1)
-    logits -= stop_gradient(logits.max(-1, keepdims=True))
-    read = xp.exp(at_least(logits, _LEAST_LOGIT)) @ memory.values
+
+    def of_head(query: Array, rates: Array, keys: Array, values: Array) -> Array:
+        logits = query @ keys
+        logits -= weighted_sum(rates, positions.separation)
+        logits -= stop_gradient(logits.max(-1, keepdims=True))
+        return exp_at_least(logits, _LEAST_LOGIT) @ values
+
+    read = vmap(of_head)(query.swapaxes(0, 1), rates, *memory)
     return (read[..., :-1] / read[..., -1:]).swapaxes(0, 1)
 
 
@@ -77,11 +84,14 @@ class RowBlock(nnx.Module):
     def keys_values(self, tokens: Array, values: Float[Array, "rows values"]) -> KeysValues:
         keys, learned = self.key_value(rms_norm(tokens)).reshape(len(tokens), 2, HEADS, -1).transpose(1, 2, 0, 3)
         shared = side_by_side(values, xp.ones(len(tokens), xp.float32))
-        return KeysValues(keys, xp.concatenate([learned, xp.broadcast_to(shared, (HEADS, *shared.shape))], axis=-1))
+        return KeysValues(
+            keys.swapaxes(1, 2).copy(),
+            xp.concatenate([learned, xp.broadcast_to(shared, (HEADS, *shared.shape))], axis=-1),
+        )
 
     def __call__(self, tokens: Array, positions: Positions, memory: KeysValues) -> tuple[Array, Array, Array]:
         """New tokens; and each head's average of the errors, and of any values after the `MOMENTS`."""
-        normal, channels = rms_norm(tokens), memory.keys.shape[-1]
+        normal, channels = rms_norm(tokens), memory.keys.shape[1]
         query = self.query(normal).reshape(len(tokens), HEADS, -1) / channels**0.5
         slopes = xp.exp(xp.clip(self.reach(normal), -6, 3)) * xp.array([_NEAR + _ALIKE], xp.float32)
         learned, moments, rest = xp.split(

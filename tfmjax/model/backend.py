@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
 import scipy.special
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from tfmjax.threads import concurrently
 
@@ -51,6 +51,14 @@ else:
     xp, special = _Namespace(jnp, np), _Namespace(jax.scipy.special, scipy.special)
 
 
+def quick_compiler_options() -> dict[str, Any]:
+    """On a CPU these halve XLA's compilation, at little cost to programs whose time goes on matrix products."""
+    if jax.default_backend() != "cpu":
+        return {}
+    older_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+    return {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512, **older_emitters}
+
+
 def in_numpy(version: Callable) -> Callable[[Function], Function]:
     """Gives a function written for JAX the `version` that stands in for it on NumPy."""
 
@@ -76,12 +84,16 @@ unfused = in_numpy(_same)(jax.lax.optimization_barrier)
 def _loop(step: Callable, carry: Any, stacked: Any) -> tuple[Any, Any]:
     (leaves, structure), results = jax.tree.flatten(stacked), []
     for parts in zip(*leaves, strict=True):
-        carry, result = step(carry, structure.unflatten(parts))
+        carry, result = step(carry, jax.tree.unflatten(structure, parts))
         results.append(result)
     return carry, jax.tree.map(lambda *parts: np.stack(parts), *results)
 
 
 scan = in_numpy(_loop)(jax.lax.scan)
+
+
+# NumPy takes one entry at a time, which then stays in the cache.
+vmap = in_numpy(lambda function: lambda *stacked: np.stack(list(map(function, *stacked))))(jax.vmap)
 
 
 def _repeat(condition: Callable, step: Callable, state: Tree) -> Tree:
@@ -122,17 +134,23 @@ def with_diagonal(panel: Array, values: Array | float) -> Array:
     return jnp.where(jnp.eye(rows, columns, columns - rows, dtype=bool), jnp.atleast_2d(values), panel)
 
 
+@in_numpy(lambda weights, stacked: (weights[:, None] @ stacked)[:, 0])
+def weighted_sum(weights: Float[Array, "rows terms"], stacked: Float[Array, "rows terms columns"]) -> Array:
+    """NumPy is quickest with a matrix product, and XLA with a sum that it can fuse."""
+    return functools.reduce(jnp.add, (weights[:, term, None] * stacked[:, term] for term in range(weights.shape[1])))
+
+
+@in_numpy(lambda x, least: np.exp(x.clip(least, np.inf, out=x), out=x))
+def exp_at_least(x: Array, least: float) -> Array:
+    """It may overwrite `x`."""
+    return jnp.exp(jnp.maximum(x, least))
+
+
 def masked(x: Array, *masks: Array, fill: float = 0) -> Array:
     """`x` where all the masks hold. NumPy's arrays have no padding, so there they mostly do, and nothing is done."""
     for mask in masks:
         x = x if on_numpy() and mask.all() else xp.where(mask, x, fill)
     return x
-
-
-@in_numpy(lambda ordered, values, side: np.array(list(map(np.searchsorted, ordered, values, [side] * len(values)))))
-def search_rows(ordered: Array, values: Array, side: str) -> Array:
-    """`searchsorted`, row by row."""
-    return jax.vmap(functools.partial(jnp.searchsorted, side=side))(ordered, values)
 
 
 def _largest(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from jaxtyping import Array, Float
 
 from tfmjax.model.arrays import masked_mean, take
-from tfmjax.model.backend import scan, stop_gradient, xp
+from tfmjax.model.backend import stop_gradient, vmap, xp
 from tfmjax.model.context import Context
 from tfmjax.model.regression import Prediction
 from tfmjax.model.targets import Warp
@@ -60,7 +60,7 @@ def measure_errors(context: Context, left_out: Prediction, warp: Array, noise: A
         return masked_mean(xp.abs(left_out_errors(context, mean, warp)), valid)
 
     weights = xp.linspace(0, 1, 11, dtype=left_out.variance.dtype)
-    errors = scan(lambda _, weight: (None, mean_error(weight)), None, weights)[1] + 1e-6
+    errors = vmap(mean_error)(weights) + 1e-6
     best = (errors * (1 - _OPTIMISM * weights)).argmin()
     size = errors[best] + few_rows_error(valid.sum().astype(errors.dtype))
     logs = xp.log(left_out.variance)

@@ -1,11 +1,12 @@
 """A basis expansion of each column, for synthetic and real tables alike. All statistics are the context's."""
 
+import functools
 from typing import Any, NamedTuple
 
 from jaxtyping import Array, Bool, Float, Int
 
 from tfmjax.model.arrays import masked_mean, side_by_side, single
-from tfmjax.model.backend import masked, search_rows, special, top_k, xp
+from tfmjax.model.backend import masked, special, top_k, vmap, xp
 
 RAMPS = 8
 BASES = RAMPS + 4  # z-score, normal score, ramps along the rank, the best single split, missingness
@@ -51,7 +52,8 @@ class Columns(NamedTuple):
 
 def _bounds(ordered: Array, values: Array) -> tuple[Array, Array]:
     """For each column, how many context values lie below each value, and how many at or below it."""
-    return search_rows(ordered, values, "left"), search_rows(ordered, values, "right")
+    left, right = (vmap(functools.partial(xp.searchsorted, side=side))(ordered, values) for side in ("left", "right"))
+    return left, right
 
 
 def rank_codes(ordered: Float[Array, "columns rows"], x: Float[Array, "queries columns"]) -> Array:

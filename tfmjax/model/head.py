@@ -99,10 +99,10 @@ class Head(nnx.Module):
         ]
         stacked, tokens = xp.stack(evidence, axis=-1), rms_norm(inputs.tokens)
         gain, bias, out = xp.split(self.knot_context(tokens)[:, None], 3, axis=-1)
-        kernel = self.knot.kernel[...][None] * (1 + gain)
-        hidden = gelu(stacked / 3 @ kernel + bias + self.knot.bias[...][None, None])
+        mixed = (stacked.reshape(-1, len(evidence)) @ (self.knot.kernel[...] / 3)).reshape(*around.shape, -1)
+        hidden = gelu(mixed * (1 + gain) + (bias + self.knot.bias[...][None, None]))
         weights = weights + xp.array([_KNOT_WEIGHTS], xp.float32)
-        logits = (stacked @ weights[..., None] + hidden @ out.swapaxes(1, 2) / 8)[..., 0]
+        logits = xp.vecdot(stacked, weights[:, None]) + xp.vecdot(hidden, out) / 8
         return softmax(xp.where(real[None], logits, -1e9))
 
     def __call__(self, inputs: HeadInputs, scale: ErrorScale, knots: Knots) -> Float[Array, "queries levels"]:

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import chex
-import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
@@ -24,6 +23,9 @@ from tfmjax.model.hyperparameter_network import HyperparameterNetwork
 from tfmjax.model.regression import Prediction, Regression
 from tfmjax.model.targets import Target
 from tfmjax.table import Table
+
+# Every slot is a coordinate of the GP, used or not, and a short table has few levels that recur.
+_ROWS_PER_SLOT, _LEAST_SLOTS = 4, 32
 
 
 class FittedGP(NamedTuple):
@@ -71,7 +73,8 @@ class Model(nnx.Module):
     def __call__(self, table: Table) -> Float[Array, "queries levels"]:
         """All stages in one program. `tfmjax.inference` compiles them apart, and picks a precision between."""
         x, y = (xp.asarray(array, xp.result_type(float)) for array in (table.x, table.y))
-        context = prepare(x, y, table.categorical, xp.ones_like(y), xp.nan * y, slots=self.config.level_slots)
+        slots = min(self.config.level_slots, max(len(x) // _ROWS_PER_SLOT, _LEAST_SLOTS))
+        context = prepare(x, y, table.categorical, xp.ones_like(y), xp.nan * y, slots=slots)
         samples = draw_samples(context, self.config.sampled_rounds, self.config.sample_rows)
         updates = run_updates(samples) if self.config.solver else None
         cache = self.encode(context, updates)
@@ -172,7 +175,7 @@ class Model(nnx.Module):
 
         def layer(rows: Array, block: RowBlock) -> tuple[Array, KeysValues]:
             memory = block.keys_values(rows, values)
-            peers = take(memory, np.s_[:, first])
+            peers = memory.of_rows(first)
             return xp.vstack(each(lambda run: block(rows[run[0]], run[1], peers)[0], runs)), memory
 
         return scan(layer, rows, self.blocks)

@@ -40,7 +40,7 @@ def choose_atom_shifts(quantiles: np.ndarray, y: np.ndarray, share: float) -> tu
 
     `share` of the rows were held out. If all were, each in its turn, a sound model would leave no gap at all.
     """
-    found = []
+    found: list[AtomShift] = []
     for atom, side in ((y.min(), 1), (y.max(), -1)):
         if not _LEAST_SHARE <= np.mean(y == atom) < 1 or (found and len(np.unique(y)) == 2):
             continue

@@ -9,10 +9,9 @@ from tfmjax.inference import Ensemble, TrainingRows
 from tfmjax.inference.support import Support
 from tfmjax.model.head import Head
 from tfmjax.recipe.corrections import OFF, Corrections, HeldOut, choose_corrections
-from tfmjax.recipe.finetune import Examples, finetune
+from tfmjax.recipe.finetune import Examples, finetune, objective, usual_scores
 from tfmjax.recipe.recentre import NeighbourIndex
 from tfmjax.recipe.settings import RecipeSettings
-from tfmjax.scores import crps
 
 
 class FoldFit(NamedTuple):
@@ -45,9 +44,10 @@ def _finetuned(
     rows: TrainingRows, folds: list[FoldFit], settings: RecipeSettings
 ) -> tuple[list[FoldFit], Head | None, dict[str, Any]]:
     """The head trains on every other held-out row, and the rest judge it."""
+    units = usual_scores(*pooled(folds)[:2])
     fitted = [(fold.ensemble, fold) for fold in folds if fold.ensemble and fold.ensemble.experts]
     parts = [
-        Examples.of(each.experts[0], each.features(rows.x[fold.positions[::2]]), fold.held_out.y[::2])
+        Examples.of(each.experts[0], each.features(rows.x[fold.positions[::2]]), fold.held_out.y[::2], units)
         for each, fold in fitted
     ]
 
@@ -61,7 +61,7 @@ def _finetuned(
 
     examples = jax.tree.map(lambda *fields: np.concatenate(fields), *parts)
     head, report = finetune(
-        fitted[0][0].experts[0].model.head, examples, lambda head: crps(*pooled(judges(head))[:2]), settings
+        fitted[0][0].experts[0].model.head, examples, lambda head: objective(*pooled(judges(head))[:2], units), settings
     )
     return folds if head is None else judges(head), head, report
 

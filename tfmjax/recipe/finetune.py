@@ -14,13 +14,14 @@ from tfmjax.model.arrays import cast, take
 from tfmjax.model.errors import ErrorScale
 from tfmjax.model.head import Head, HeadInputs
 from tfmjax.model.targets import Knots
-from tfmjax.recipe.gain import Gain
+from tfmjax.recipe.gain import Gain, squared_error
 from tfmjax.recipe.settings import RecipeSettings
 from tfmjax.scores import crps
 
 CHECKS = 6
 _BATCH, _CHUNK = 32, 25  # rows in a step, and steps in a call. All tables and settings share one compiled program.
 _WARMUP = 20
+_MEAN_SHARE = 0.3
 _PROMISING = 0.5  # Fine-tuning goes on only while it has this share of the evidence that it would need.
 _OPTIMISER = optax.chain(optax.zero_nans(), optax.clip_by_global_norm(1.0), optax.adam(1.0, b2=0.99))
 
@@ -32,19 +33,32 @@ class Examples(NamedTuple):
     scale: ErrorScale
     knots: Knots
     y: Any
+    units: Any  # `[rows, 2]`: the usual CRPS and squared error
 
     @classmethod
-    def of(cls, expert: Expert, x: np.ndarray, y: np.ndarray) -> "Examples":
+    def of(cls, expert: Expert, x: np.ndarray, y: np.ndarray, units: np.ndarray) -> "Examples":
         shared = jax.device_get((expert.cache.gp.scale, expert.cache.target.knots))
-        repeated = jax.tree.map(lambda field: np.broadcast_to(field, (len(y), *np.shape(field))), shared)
-        return cast(cls(expert.decode(x), *repeated, expert.scaling.targets(y, len(y))), np.float32)
+        scale, knots = jax.tree.map(lambda field: np.broadcast_to(field, (len(y), *np.shape(field))), shared)
+        units = np.tile(units / expert.scaling.scale ** np.array([1, 2]), (len(y), 1))
+        return cast(cls(expert.decode(x), scale, knots, expert.scaling.targets(y, len(y)), units), np.float32)
+
+
+def usual_scores(quantiles: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.array([crps(quantiles, y).mean(), squared_error(quantiles, y).mean()]) + 1e-300
+
+
+def objective(quantiles: Any, y: Any, units: Any) -> Any:
+    """CRPS alone barely sees the tails, and would let them carry the mean away."""
+    return (1 - _MEAN_SHARE) * crps(quantiles, y) / units[..., 0] + _MEAN_SHARE * squared_error(quantiles, y) / units[
+        ..., 1
+    ]
 
 
 @Program
 def _descend(head: Head, moments: Any, batches: Examples, rates: Array) -> tuple[Head, Any]:
     def loss(head: Head, batch: Examples) -> Array:
         quantiles = jax.vmap(head)(take(batch.inputs, np.s_[:, None]), batch.scale, batch.knots)[:, 0]
-        return (crps(quantiles, batch.y) / batch.scale.size).mean()
+        return objective(quantiles, batch.y, batch.units).mean()
 
     def step(state: tuple[Head, Any], batch: tuple[Examples, Array]) -> tuple[tuple[Head, Any], None]:
         moves, moments = _OPTIMISER.update(jax.grad(loss)(state[0], batch[0]), state[1])

@@ -1,10 +1,11 @@
 """What a step gained on held-out rows, and whether that could be chance."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 _TO_NARROW = 2
+_SOUND_COVERAGE, _MOST_MEAN_COST = 0.85, 0.01
 
 
 class Gain(NamedTuple):
@@ -31,3 +32,18 @@ class Gain(NamedTuple):
 
     def report(self, brake: str | None) -> dict[str, object]:
         return {"gain": self.share, "significance": self.significance, "kept": brake is None, "brake": brake}
+
+
+def squared_error(quantiles: Any, y: Any) -> Any:
+    return (quantiles.mean(axis=-1) - y) ** 2
+
+
+def mean_brake(before: np.ndarray, after: np.ndarray, y: np.ndarray, min_significance: float) -> str | None:
+    """Guards against a step that moves a skewed forecast's mean away, unless the intervals were too narrow to leave."""
+    covered, gain = (
+        np.mean((before[:, 49] <= y) & (y <= before[:, 949])),
+        Gain.between(squared_error(before, y), squared_error(after, y)),
+    )
+    return (
+        "biases the mean" if min_significance and covered > _SOUND_COVERAGE and gain.share < -_MOST_MEAN_COST else None
+    )

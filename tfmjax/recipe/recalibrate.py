@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from tfmjax.distribution import QuantileDistribution
-from tfmjax.recipe.gain import Gain
+from tfmjax.recipe.gain import Gain, mean_brake
 from tfmjax.recipe.settings import RecipeSettings
 from tfmjax.scores import LEVELS, crls, crps, randomised_pit
 
@@ -50,4 +50,5 @@ def choose_levels(
     gain = Gain(shares[0], float(np.sqrt(max(deviance(0) - deviance(size), 0))))
     narrows = bool(levels[949] - levels[49] < 0.9)
     brake = gain._replace(share=min(shares) + _MOST_COST).brake(settings.min_significance, narrows=narrows)
+    brake = brake or mean_brake(quantiles, mended, y, settings.min_significance)
     return None if brake else levels, {"interval_90": levels[[49, 949]].tolist()} | gain.report(brake)

@@ -16,8 +16,8 @@ class RecipeSettings:
         views: How many ensemble members the forecast averages. More cost time, and gain accuracy. Unset, a table
             of up to 1,024 rows gets two, and a longer one, which gains less and pays more, gets one.
         held_out_share: The share of the rows in a held-out slice.
-        folds: How many slices are held out in turn. Unset, small tables get every slice and large ones get one.
-        kernel_updates: Steps of fine-tuning the kernel of a table with little noise, each on 1,024 rows.
+        folds: How many slices are held out in turn. Unset, small tables get several and large ones get one.
+        kernel_updates: Steps of fine-tuning the kernel of a table with little noise, each on 1,024 rows. 0 skips it.
         finetune_steps: Steps of fine-tuning the head on held-out rows, if its forecasts are off there. 0 skips it.
         finetune_rate: The peak learning rate of fine-tuning.
         recentre: Whether forecasts may move towards the target of a very close training row.
@@ -35,7 +35,7 @@ class RecipeSettings:
     views: int | None = None
     held_out_share: float = 0.2
     folds: int | None = None
-    kernel_updates: int = 4
+    kernel_updates: int = 10
     finetune_steps: int = 600
     finetune_rate: float = 1e-4
     recentre: bool = True

@@ -11,6 +11,7 @@ from tfmjax.recipe.settings import SMALL_TABLE, RecipeSettings
 
 LEAST_ROWS = 40
 MOST_HELD_ROWS = 2000
+_ENOUGH_ROWS = 300  # A small table holds out one slice after another, until it has this many.
 _FEW_GROUPS = 100
 _ORIGINS, _ORIGIN_STEP = 3, 0.75  # The step between them is this share of a slice.
 _LEAST_PART = 5
@@ -53,7 +54,7 @@ def held_out_folds(
     rows, random = len(x), np.random.default_rng(settings.random_state)
     if rows < LEAST_ROWS:
         return []
-    size, every = settings.held_out_share * rows, rows <= SMALL_TABLE
+    size, every = settings.held_out_share * rows, False
     if time is not None:
         labels = np.unique(time, return_inverse=True)[1]
         order, size, every = np.arange(labels.max() + 1)[::-1], _ORIGIN_STEP * size, True
@@ -65,7 +66,7 @@ def held_out_folds(
             size = min(size, MOST_HELD_ROWS)
         else:
             # A few groups say little about the next one, so every slice is worth its solve.
-            every = every or len(order) < _FEW_GROUPS
+            every = rows <= SMALL_TABLE or len(order) < _FEW_GROUPS
 
     folds, most = list[Fold](), settings.folds or (_ORIGINS if time is not None or rows > EXACT_ROWS else None)
     for train, held in itertools.islice(_folds(_slices(labels, order, size), groups, timed=time is not None), most):
@@ -75,7 +76,9 @@ def held_out_folds(
                 np.sort(random.permutation(held)[: MOST_HELD_ROWS // (1 if time is None and groups is None else 2)]),
             )
         )
-        enough = 2 * sum(len(held) for _, held in folds) >= min(size, MOST_HELD_ROWS)
+        enough = sum(len(held) for _, held in folds) >= (
+            _ENOUGH_ROWS if rows <= SMALL_TABLE else min(size, MOST_HELD_ROWS) / 2
+        )
         if enough and not (every or settings.folds):
             break
     return folds

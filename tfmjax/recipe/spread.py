@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from tfmjax.inference.ensemble import MEDIAN, widen
-from tfmjax.recipe.gain import Gain
+from tfmjax.recipe.gain import Gain, mean_brake
 from tfmjax.recipe.settings import RecipeSettings
-from tfmjax.scores import LEVELS, WEIGHTS
+from tfmjax.scores import LEVELS, WEIGHTS, weighted_scores
 
 # (quantiles, y, spreads, pinned) -> CRPS and CRLS as [2, rows, spreads]
 Rule = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -30,20 +30,21 @@ def proper_rule(quantiles: np.ndarray, y: np.ndarray, spreads: np.ndarray, pinne
     With `d` the quantiles and `u` the outcome, both less the median, a level's loss is `(t - [s d > u]) (u - s d)`.
     The sums ignore that a pinned quantile stops its neighbours, so the winner is scored again as it will be used.
     """
-    median = quantiles[:, MEDIAN]
+    median, weights = quantiles[:, MEDIAN], np.stack([WEIGHTS["crps"], WEIGHTS["crls"]])
+    if spreads.tolist() == [1]:
+        return weighted_scores(quantiles, y, weights).T[..., None]
     d, u = quantiles - median[:, None], (y - median)[:, None]
     below = np.array([np.searchsorted(row, outcome / spreads, "right") for row, outcome in zip(d, u, strict=True)])
-    scores = []
-    for name in ("crps", "crls"):
-        free = np.where(pinned, 0, WEIGHTS[name] / 1000)
-        fixed = ((WEIGHTS[name] / 1000 - free) * (LEVELS - (d > u)) * (u - d)).sum(axis=1, keepdims=True)
-        mass, moment = (
-            (terms @ LEVELS - terms.sum(axis=1))[:, None]
-            + np.take_along_axis(np.pad(terms.cumsum(axis=1), ((0, 0), (1, 0))), below, axis=1)
-            for terms in (free, free * d)
-        )
-        scores.append(fixed + u * mass - spreads * moment)
-    return np.stack(scores)
+
+    def total(terms: np.ndarray) -> np.ndarray:
+        running = np.take_along_axis(terms.cumsum(axis=1), np.maximum(below - 1, 0), axis=1)
+        return (terms @ (LEVELS - 1))[:, None] + running * (below > 0)
+
+    if not pinned.any():
+        return np.stack([u * total(each[None]) - spreads * total(each * d) for each in weights / 1000])
+    fixed = np.where(pinned, (LEVELS - (d > u)) * (u - d), 0)
+    frees = [np.where(pinned, 0, each) for each in weights / 1000]
+    return (weights / 1000 @ fixed.T)[..., None] + [u * total(free) - spreads * total(free * d) for free in frees]
 
 
 def candidate_spreads(least: float, most: float, step: float = _STEP) -> np.ndarray:
@@ -66,7 +67,9 @@ def choose_spread(
         return np.tensordot(weights / np.where(usual > 0, usual, np.inf), scores, axes=1)
 
     best = float(spreads[objective(rule(quantiles, y, spreads, pinned)).mean(axis=0).argmin()])
-    both = [rule(forecast, y, np.ones(1), pinned) for forecast in (quantiles, rescale(quantiles, best, pinned))]
+    rescaled = rescale(quantiles, best, pinned)
+    both = [rule(forecast, y, np.ones(1), pinned) for forecast in (quantiles, rescaled)]
     gain = Gain.between(*objective(np.concatenate(both, axis=-1)).T)
     brake = gain.brake(settings.min_significance, narrows=best < 1)
+    brake = brake or mean_brake(quantiles, rescaled, y, settings.min_significance)
     return 1.0 if brake else best, {"spread": best, "scale_gate_fired": gated} | gain.report(brake)

@@ -21,7 +21,7 @@ from tfmjax.recipe.recentre import Neighbours
 from tfmjax.recipe.settings import SMALL_TABLE, RecipeSettings
 from tfmjax.recipe.split import LEAST_ROWS, Fold, held_out_folds
 from tfmjax.scores import LEVELS, crps
-from tfmjax.threads import concurrently, cores
+from tfmjax.threads import concurrently, cores, single_threaded_blas
 
 _STEPS = ("held_out", "finetune", "recentre", "spread", "recalibrate")
 _MOST_BACKTEST_ROWS = 30_000
@@ -112,13 +112,13 @@ def _run(
     final: Callable[[], Solved], of_fold: Callable[..., Any], folds: list[Fold], rows: int, progress: bool
 ) -> tuple[Solved, list]:
     """Side by side, unless each fit can keep the cores busy by itself. Then the final one, which stays, goes last."""
-    tasks = [final, *(functools.partial(of_fold, *fold) for fold in folds)]
+    tasks: list[Callable[[], Any]] = [final, *(functools.partial(of_fold, *fold) for fold in folds)]
     with progress_bar(total=len(tasks), show=progress, desc="Fitting", unit="fit", delay=2, leave=False) as bar:
 
         def run(task: Callable[[], Any]) -> Any:
             return (task(), bar.update())[0]
 
-        together = rows <= SMALL_TABLE or (rows <= shapes.EXACT_ROWS and len(tasks) >= cores())
+        together = shapes.THREADED_ROWS < rows <= (shapes.EXACT_ROWS if len(tasks) >= cores() else SMALL_TABLE)
         solved, *results = concurrently(run, tasks) if together else [run(task) for task in tasks[::-1]][::-1]
     return solved, results
 
@@ -180,6 +180,7 @@ def _cross_validate(
     return Tuned(plan._replace(report=report, head=head, corrections=corrections), solved, held, appended)
 
 
+@single_threaded_blas()
 def tune(
     model: Model, rows: TrainingRows, settings: RecipeSettings, *, progress: bool = False, skip: str = ""
 ) -> Tuned:

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
+from tfmjax.model.backend import quick_compiler_options
 from tfmjax.table import Table
 from tfmjax.training import step
 from tfmjax.training.devices import Devices
@@ -80,15 +81,9 @@ class Programs:
         mapped = jax.shard_map(function, mesh=self._devices.mesh, check_vma=False, **specs)
         lowered = jax.jit(mapped, in_shardings=inputs, out_shardings=output, **options).lower(*examples)
         # Tracing holds the interpreter's lock and XLA does not, so one thread traces while the others compile.
-        return self._pool.submit(lowered.compile, _quick_options() if quick and self._devices.platform == "cpu" else {})
+        return self._pool.submit(lowered.compile, quick_compiler_options() if quick else {})
 
 
 def _is_short(settings: TrainSettings) -> bool:
     steps, minutes = settings.steps or np.inf, settings.max_minutes or np.inf
     return min(steps / _SHORT_STEPS, minutes / _SHORT_MINUTES) <= len(settings.distinct_shapes)
-
-
-def _quick_options() -> dict[str, Any]:
-    """Options that halve a compilation for the CPU."""
-    older_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    return {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512, **older_emitters}

@@ -64,7 +64,7 @@ class Points(NamedTuple):
 
 class Covariance(NamedTuple):
     parts: tuple[Array, Array, Array]
-    distances: Distances | None
+    distances: Distances
     slopes: tuple[Array, Array] | None  # minus the derivative of each Matérn part in its squared distance
 
     @property
@@ -178,7 +178,7 @@ def covariance(left: Points, right: Points, kernel: Kernel, *, panel: bool = Fal
     factor *= decay
     factor *= 1 / 6
     rough_root *= 2
-    return Covariance((matern, exponential, linear), None, (factor, exponential / rough_root))
+    return Covariance((matern, exponential, linear), (smooth, rough), (factor, exponential / rough_root))
 
 
 def gram_panel(points: Points, kernel: Kernel, span: slice, *, slopes: bool = False) -> Covariance:

@@ -16,7 +16,7 @@ from tfmjax.model.backend import add_at, each, in_numpy, inverse_cholesky, on_nu
 Panels = tuple[Array, ...]
 Pair = tuple[Array, Array]
 _XLA_PANEL = 640
-_NUMPY_PANEL = 192  # NumPy passes over a panel many times, so it should stay in the cache.
+_NUMPY_PANEL = 288  # NumPy passes over a panel many times, so it should stay in the cache.
 
 
 def spans(rows: int, start: int = 0) -> list[slice]:

@@ -20,6 +20,7 @@ from tfmjax.model.targets import Target
 
 # Each step is damped, since all hyperparameters move at once and each sees another sample.
 _RATES = Hyperparameters(columns=0.75, projections=0.5, variances=0.9)  # type: ignore[arg-type]
+FLOOR = 0.02  # in degrees of freedom
 _PRODUCTS_RATE, _SIGNIFICANCE_RATE = 0.7, 0.4  # the newest sample's share in these running means
 _UNWARPED_UPDATES = 2  # An exact sum of skewed columns looks best warped until its weights have been found.
 # For each part, in the order of the bases: z-scores lead in the smooth and linear parts, and ramps in the rough one.
@@ -62,7 +63,7 @@ class FirstStage(NamedTuple):
     evidence: Evidence
 
 
-def log_ratio(fit: Array, complexity: Array, floor: float = 0.02) -> Array:
+def log_ratio(fit: Array, complexity: Array, floor: float = FLOOR) -> Array:
     """MacKay's (1992) update. The floor holds back a hyperparameter that the rows say little about."""
     return xp.clip(xp.log((xp.maximum(fit, 0) + floor) / (xp.maximum(complexity, 0) + floor)), -3, 3)
 
@@ -82,9 +83,11 @@ def bounded(logs: Hyperparameters) -> Hyperparameters:
     return Hyperparameters(xp.clip(columns, -12, 3), xp.clip(projected, -12, 3), xp.clip(variances, -24, 9))
 
 
-def update(logs: Hyperparameters, evidence: Evidence) -> Hyperparameters:
+def update(logs: Hyperparameters, evidence: Evidence, floor: float = FLOOR) -> Hyperparameters:
     """Folding the best amplitude into the hyperparameters keeps them in the target's units."""
-    steps = jax.tree.map(lambda rate, *terms: rate * log_ratio(*terms), _RATES, evidence.fit, evidence.complexity)
+    steps = jax.tree.map(
+        lambda rate, fit, cost: rate * log_ratio(fit, cost, floor), _RATES, evidence.fit, evidence.complexity
+    )
     amplitude = xp.log(evidence.amplitude)
     linear = xp.where(xp.arange(PARTS) == LINEAR, amplitude / 2, 0)
     rescale = Hyperparameters(linear[:, None, None], linear[:, None], amplitude)
@@ -102,7 +105,7 @@ def draw_samples(context: Context, samples: int, size: int) -> Samples:
 
 
 @exact_products
-def run_updates(samples: Samples, state: UpdateState | None = None) -> UpdateState:
+def run_updates(samples: Samples, state: UpdateState | None = None, floor: float = FLOOR) -> UpdateState:
     """One solve and one update for each sample, from `state` or from the initial hyperparameters."""
     columns, used = samples.columns, samples.used
 
@@ -116,13 +119,15 @@ def run_updates(samples: Samples, state: UpdateState | None = None) -> UpdateSta
         running = jax.tree.map(
             lambda a, b: (1 - _SIGNIFICANCE_RATE) * a + _SIGNIFICANCE_RATE * b, state.significance, news
         )
-        logs, projection = update(state.hyperparameters, evidence), projections.project(products, features, used)
+        logs, projection = update(state.hyperparameters, evidence, floor), projections.project(products, features, used)
         found = evidence.warp, evidence.headroom, evidence.log_error
         return UpdateState(logs, running, products, projection, *found, state.done + 1), None
 
     width, dtype, logs = len(columns.live), samples.features.bases.dtype, initial_hyperparameters(columns.live)
     zeros = xp.zeros((2, width, width), dtype), xp.zeros((width, 2 * width), dtype)
-    first = UpdateState(logs, jax.tree.map(xp.zeros_like, logs), *zeros, xp.int32(0), *[xp.float32(0)] * 2, xp.int32(0))
+    first = UpdateState(
+        logs, jax.tree.map(xp.zeros_like, logs), *zeros, xp.int32(0), xp.float32(0), xp.float32(0), xp.int32(0)
+    )
     state = (
         state._replace(products=state.products.astype(dtype), projection=state.projection.astype(dtype))
         if state
