@@ -14,7 +14,9 @@ def blas_threads():
 
 
 def test_overlapping_fits_leave_blas_as_it_was():
-    with single_threaded_blas(), threadpool_limits(2, "blas"):
+    with single_threaded_blas():
+        pass  # It loads the libraries.
+    with threadpool_limits(2, "blas"):
         before, first, second = blas_threads(), single_threaded_blas(), single_threaded_blas()
         first.__enter__(), second.__enter__()
         first.__exit__(None, None, None)

@@ -28,6 +28,7 @@ class Spy(rivals.Rival):
         "catboost:iterations=25",
         "conformal:iterations=30",
         "tuned:iterations=30",
+        "boosted:iterations=60",
         "ngboost:iterations=60",
     ],
 )

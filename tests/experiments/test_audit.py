@@ -56,7 +56,9 @@ def finished(tmp_path_factory, tiny_checkpoint):
 
 
 def test_the_flagfile_holds_the_published_settings(published):
-    assert published == RecipeSettings(views=1, scale_gate=1000, min_significance=0, recalibrate=False)
+    assert published == RecipeSettings(
+        views=1, kernel_updates=0, scale_gate=1000, min_significance=0, recalibrate=False
+    )
 
 
 def test_only_the_old_log_score_drives_a_true_forecast_to_the_floor(variants):

@@ -82,3 +82,12 @@ def test_the_mirrored_member_is_the_first_on_the_mirrored_table(model):
     found = mirrored.quantiles(X[200:])[0]
     assert_within(0.01, found, -by_hand[:, ::-1])
     assert np.abs(found - quantiles(model, rows)).max() > 0.01
+
+
+def test_a_loose_member_finds_what_nearly_collinear_columns_hide(model):
+    x = X[:, :1] + 0.02 * X[:, 1:]
+    rows = TrainingRows(
+        x[:200], np.zeros(3, bool), np.sin(2 * (X[:, 1] - X[:, 2]))[:200] + 0.1 * NOISE[:200], np.ones(200)
+    )
+    plain, loose = (fit_expert(model, rows, 1, kernel_updates=count).typical_error for count in (0, 10))
+    assert loose < 0.7 * plain

@@ -33,7 +33,7 @@ def test_the_loss_falls_on_tables_that_the_run_never_drew_on_one_device_and_on_t
     settings = toy.settings("unused", *FLAGS)[0]
     learner, [batch] = build_learner(settings, None), settings.shapes
     programs = Programs(settings, learner, Prior(settings.prior), devices := Devices())
-    batches = [programs.draw(batch, number) for number in range(1000, 1100)]
+    batches = [programs.draw(batch, number) for number in range(1000, 1600)]
 
     def losses(params):
         weights = devices.replicate(programs.layout.flatten(params))

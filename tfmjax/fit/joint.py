@@ -67,7 +67,7 @@ def _draws(fit: Fit, rows: Rows, draws: int, random: np.random.Generator) -> Ite
     """`[rows, draws]`, block by block."""
     loadings_of, common = (
         fit.ensemble.loadings(fit.recipe.random_state),
-        random.standard_normal((PATHS, draws), np.float32),
+        random.standard_normal((PATHS + 1, draws), np.float32),
     )
     effects = [_draw_effect(effect, rows, draws, random) for effect in fit.tuning.effects]
     left, feature = 1 - sum(effect.share for effect in fit.tuning.effects), fit.schema.exposure_feature
@@ -76,6 +76,8 @@ def _draws(fit: Fit, rows: Rows, draws: int, random: np.random.Generator) -> Ite
     def of_block(task: tuple[slice, np.random.Generator]) -> np.ndarray:
         block, own = task
         forecast, loadings = fit.forecast(x := rows.x[block]), loadings_of(fit.model_inputs(x))
+        # The networks move the GP's mean, with an error of their own of about one standard error.
+        loadings = np.column_stack([loadings, np.full(len(x), len(fit.cleaned) ** -0.5)])
         gain = (1 if usual_exposure is None else np.sqrt(x[:, feature] / usual_exposure)) / _linearity(
             forecast.quantiles
         )

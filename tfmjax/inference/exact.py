@@ -161,13 +161,14 @@ def fit_expert(
 
     `updates`, from other rows of the same table, take the place of these rows' own.
     """
-    model, scaling = model if shapes.compiled() else jax.tree.map(np.asarray, model), Scaling.of(rows, member)
+    # Where the kernel is fine-tuned, members take turns to fit it closely and loosely, so that their errors differ.
+    loose = bool(kernel_updates) and member % 2 == 1
+    model = model if shapes.compiled() else jax.tree.map(np.asarray, model)
+    scaling = Scaling.of(rows, member, with_contrasts=loose)
     arrays, slots = padded(rows, scaling, global_mean, room)
     compile_ahead(model, arrays, slots, precisions()[0])
     context = prepare_context(arrays, slots)
     if model.config.solver and updates is None:
-        # Members take turns to fit the kernel closely and loosely, so that their errors differ.
-        loose = member % 2 == 1
         updates = fit_hyperparameters(context, model.config, 0 if loose else kernel_updates, stop_early=loose)
     if updates and updates.projection.dtype != precisions()[0]:
         compile_ahead(model, arrays, slots, updates.projection.dtype)

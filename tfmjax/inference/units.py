@@ -61,11 +61,8 @@ class Scaling(NamedTuple):
     contrasts: np.ndarray  # [columns, features]: further features, as sums of the standardised columns
 
     @classmethod
-    def of(cls, rows: TrainingRows, member: int) -> "Scaling":
-        """Members after the first mirror the target and some columns, and every other one gains contrasts.
-
-        The table is the same; the errors differ.
-        """
+    def of(cls, rows: TrainingRows, member: int, *, with_contrasts: bool = False) -> "Scaling":
+        """Members after the first mirror the target and some columns. The table is the same; the errors differ."""
         units, reach = Units.of(rows.x), np.abs(rows.y - rows.y[0]).max() or 1.0
         y = (rows.y - rows.y[0]) / reach
         if member:
@@ -75,7 +72,9 @@ class Scaling(NamedTuple):
                 scale=units.scale * np.where((agreeing >> (member - 1) // 2) & 1 == member % 2, -1, 1)
             )
         contrasts = (
-            _contrasts(units.standardise(rows.x), rows.categorical) if member % 2 else np.zeros((rows.x.shape[1], 0))
+            _contrasts(units.standardise(rows.x), rows.categorical)
+            if with_contrasts
+            else np.zeros((rows.x.shape[1], 0))
         )
         return cls(units, rows.y[0] + reach * y.mean(), reach * (y.std() or 1.0) * (-1) ** member, contrasts)
 

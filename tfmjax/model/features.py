@@ -62,6 +62,14 @@ def rank_codes(ordered: Float[Array, "columns rows"], x: Float[Array, "queries c
     return xp.where(xp.isnan(x), MISSING, (left + right).T).astype(xp.int32)
 
 
+def excursions(columns: Columns, x: Float[Array, "queries columns"]) -> Float[Array, "queries columns"]:
+    """How far each value lies beyond the context's range, in standard deviations."""
+    last = xp.maximum(columns.count.astype(xp.int32) - 1, 0)[:, None]
+    low, high = columns.ordered[:, 0], xp.take_along_axis(columns.ordered, last, axis=1)[:, 0]
+    beyond = xp.maximum(low[None] - x, x - high[None]) / columns.scale[None]
+    return xp.where(columns.live[None] & xp.isfinite(beyond) & (beyond > 0), beyond, 0)
+
+
 def _raw_bases(columns: Columns, x: Array, codes: Array) -> Array:
     rank = (xp.maximum(codes, 0).astype(x.dtype) + 1) / (2 * columns.count[None] + 2)
     places = (xp.arange(RAMPS, dtype=x.dtype) + 0.5) / RAMPS

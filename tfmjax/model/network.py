@@ -9,13 +9,13 @@ from jaxtyping import Array, Float
 from tfmjax.model import duplicates, regression, tokens
 from tfmjax.model.arrays import cast, exact_products, select, side_by_side, single, take
 from tfmjax.model.attention import KeyRows, KeysValues, Positions, RowBlock, separation
-from tfmjax.model.backend import each, scan, xp
+from tfmjax.model.backend import each, scan, stop_gradient, xp
 from tfmjax.model.config import ModelConfig
 from tfmjax.model.context import Context, later_rows, prepare
 from tfmjax.model.deep_kernel import DeepKernel
 from tfmjax.model.errors import ErrorScale, blend, measure_errors
-from tfmjax.model.features import BASES, Columns, Features, expand, rank_codes
-from tfmjax.model.gp.kernel import Distances
+from tfmjax.model.features import BASES, Columns, Features, excursions, expand, rank_codes
+from tfmjax.model.gp.kernel import Distances, unseen_variance
 from tfmjax.model.gp.linalg import spans
 from tfmjax.model.gp.updates import UpdateState, draw_samples, fit_first_stage, run_updates
 from tfmjax.model.head import Head, HeadInputs
@@ -104,7 +104,7 @@ class Model(nnx.Module):
     ) -> HeadInputs:
         """No query affects another. With `leave_out`, none sees its duplicates, so context rows can be queries."""
         codes, features = cache.expand(x)
-        prediction, distances = self._predict_gp(cache, features, global_mean)
+        prediction, distances = self._predict_gp(cache, x, features, global_mean)
 
         group, found = duplicates.find(cache.duplicates, codes, cache.columns.live)
         seen = found & xp.logical_not(leave_out)
@@ -147,12 +147,16 @@ class Model(nnx.Module):
         return FittedGP(fitted, left_out, warp, scale, self.tokens.embed_table(table, columns, trend, live, scale))
 
     def _predict_gp(
-        self, cache: ContextCache, features: Features, global_mean: Array | None
+        self, cache: ContextCache, x: Array, features: Features, global_mean: Array | None
     ) -> tuple[Prediction, Distances | None]:
         fitted, scale = cache.gp.regression, cache.gp.scale
         if fitted is None:
             return Prediction.blank(len(features.bases)), None
         prediction, distances = regression.predict_queries(self.guide, fitted, features)
+        unseen = unseen_variance(
+            fitted.posterior.kernel, cache.columns, excursions(cache.columns, xp.asarray(x, cache.columns.centre.dtype))
+        )
+        prediction = prediction._replace(variance=prediction.variance + stop_gradient(unseen))
         if global_mean is not None:
             global_mean = (global_mean.astype(scale.size.dtype) - cache.target.centre) / cache.target.scale
             prediction = blend(prediction, global_mean, scale.warp, scale.blend_weight)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfmjax.inference import Ensemble, TrainingRows, fit_ensemble, shapes
 from tfmjax.inference.ensemble import small_sample_factor
-from tfmjax.inference.rows import can_append
+from tfmjax.inference.rows import DuplicateGroups, can_append
 from tfmjax.inference.scenarios import Scenarios, scenario_builder
 from tfmjax.model import Model
 from tfmjax.model.head import Head
@@ -166,7 +166,7 @@ def _cross_validate(
         return FoldFit.of(plan.fit(model, rows.take(train), settings.random_state, len(rows)), rows, train, held)
 
     final, appended = functools.partial(plan.solve, model, rows, settings.random_state), None
-    first = np.isin(np.arange(len(rows)), folds[0][1])
+    first = ~np.isin(np.arange(len(rows)), folds[0][0])
     if len(rows) > shapes.EXACT_ROWS and len(folds) == 1 and can_append(rows, first):
         # A long table is solved once: the held-out rows join the fit that forecast them.
         ensemble = plan.fit(model, rows.take(~first), settings.random_state)
@@ -193,10 +193,13 @@ def tune(
     else:
         plan = plan._replace(members=settings.members(len(rows)), kernel_updates=int(settings.kernel_updates))
         folds = [] if skip else held_out_folds(rows.x, rows.groups, rows.time, settings)
+    if independent := rows.time is None and rows.groups is None:
+        # Equal rows share their error, so each set of them is one piece of evidence.
+        folds = [(train, held[np.sort(DuplicateGroups.of(rows.x[held]).first)]) for train, held in folds]
+        folds = folds if folds and len(DuplicateGroups.of(rows.x).first) >= LEAST_ROWS else []
     if not folds:
-        skip = skip or f"too few rows: holding some out takes {LEAST_ROWS}, in several groups, times or distinct rows"
+        skip = skip or f"too few rows: holding some out takes {LEAST_ROWS} distinct ones, in several groups or times"
         return Tuned(
             plan._replace(report=plan.report | _skipped(skip)), plan.solve(model, rows, settings.random_state), []
         )
-    independent = rows.time is None and rows.groups is None
     return (_cross_validate if independent else _backtest)(model, rows, folds, plan, settings, progress)
