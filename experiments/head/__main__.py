@@ -39,6 +39,7 @@ class HeadRun:
         parts: Hundreds of tables. The first three hundred only validate.
         steps: Steps of Adam.
         learning_rate: Its peak.
+        share: How much of the change in the weights is kept.
         seed: Picks the tables and the batches.
     """
 
@@ -47,33 +48,36 @@ class HeadRun:
     workdir: Path
     exclude: Path = Path(__file__).parents[1] / "flags" / "validation_tables.txt"
     parts: int = 42
-    steps: int = 4000
-    learning_rate: float = 5e-4
+    steps: int = 2000
+    learning_rate: float = 4e-4
+    share: float = 0.5
     seed: int = 4
 
 
 def train(head: Head, training: Example, validation: Example, run: HeadRun) -> Head:
+    start = head
     schedule = optax.warmup_cosine_decay_schedule(0, run.learning_rate, run.steps // 20, run.steps)
     optimiser = optax.chain(optax.zero_nans(), optax.clip_by_global_norm(1.0), optax.adam(schedule, b2=0.99))
     random, state, scores = np.random.default_rng(run.seed), optimiser.init(head), jax.jit(loss)
 
     @jax.jit
     def step(head: Head, state: optax.OptState, batch: Example) -> tuple[Any, optax.OptState]:
-        updates, state = optimiser.update(jax.grad(loss, has_aux=True)(head, batch)[0], state)
+        updates, state = optimiser.update(jax.grad(loss, has_aux=True)(head, start, batch)[0], state)
         return optax.apply_updates(head, updates), state  # type: ignore[arg-type]
 
     for number in range(run.steps + 1):
         if number % max(run.steps // 4, 1) == 0:
             print(
                 f"step {number}:",
-                *(f"{name} {value:.4f}" for name, value in scores(head, validation)[1].items()),
+                *(f"{name} {value:.4f}" for name, value in scores(head, start, validation)[1].items()),
                 flush=True,
             )
         tables, queries = random.choice(len(training.y), _TABLES), random.choice(QUERIES, _QUERIES, replace=False)
         inputs, y = take((training.inputs, training.y), np.ix_(tables, queries))
         shared = take(training._replace(inputs=None, y=None), tables)
         head, state = step(head, state, shared._replace(inputs=inputs, y=y))
-    return head
+    # Stopping partway back keeps more of what the start does on tables unlike the examples (Wortsman et al., 2022).
+    return optax.incremental_update(head, start, run.share)  # type: ignore[arg-type, return-value]
 
 
 def main(argv: Sequence[str]) -> None:

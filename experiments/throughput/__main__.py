@@ -3,8 +3,8 @@
     python -m experiments.throughput --quick
     python -m experiments.throughput --only=bare,recipe/2400x8 --fraction=0.1
 
-The sections are bare, recipe, predict, scores, pretrain, startup and evaluate; and, only when named, size and
-accelerator. The same command resumes. After a change to the code or the machine, choose a new --workdir.
+The sections are bare, recipe, predict, distilled, load, scores, pretrain, startup and evaluate; and, only when named,
+size and accelerator. The same command resumes. After a change to the code or the machine, choose a new --workdir.
 """
 
 import dataclasses
@@ -24,7 +24,7 @@ from tfmjax.cli import flags
 
 # In the order of running, so that a slow machine loses the rows that say least.
 _QUICK = (
-    "--only=bare/2400x8,recipe/2400x8,startup,predict,scores/100000/crps,scores/100000/crls+gradient,pretrain,"
+    "--only=bare/2400x8,recipe/2400x8,startup,predict,scores/100000/crps,scores/100000/crls+gradient,pretrain/256,"
     "bare/2400x20,bare/300x8,recipe/300x8,scores/600/crps,scores/600/crls+gradient,bare/2400x100,recipe/2400x20,"
     "bare/10000x8,scores/1000000/crls+gradient,scores/1000000/crps,recipe/2400x100,recipe/10000x8",
     "--fraction=0.04",
@@ -44,7 +44,17 @@ class Selection:
         workdir: The folder for each case's timing and for table.md.
     """
 
-    only: tuple[str, ...] = ("bare", "recipe", "predict", "scores", "pretrain", "startup", "evaluate")
+    only: tuple[str, ...] = (
+        "bare",
+        "recipe",
+        "predict",
+        "distilled",
+        "load",
+        "scores",
+        "pretrain",
+        "startup",
+        "evaluate",
+    )
     quick: bool = False
     list: bool = False
     max_minutes: float | None = None

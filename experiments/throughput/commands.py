@@ -27,9 +27,9 @@ def predict(rows: int, columns: int, checkpoint: str | None) -> Timing:
         header = ",".join([*(f"x{column}" for column in range(columns)), "y"])
         for seed, path in enumerate((train, test)):
             np.savetxt(path, np.column_stack(table(rows, columns, seed)), "%.6g", ",", header=header, comments="")
-        flags = [f"--train={train}", f"--test={test}", f"--output={output}", "--target=y", "--norecipe"]
+        flags = [f"--train={train}", f"--test={test}", f"--output={output}", "--target=y"]
         command = ["-m", "tfmjax", "predict", *flags, f"--checkpoint={checkpoint}"]
-        return _clock_process(command, JAX_COMPILATION_CACHE_DIR=str(cache), JAX_ENABLE_COMPILATION_CACHE="true")
+        return _clock_process(command, TFMJAX_CACHE_DIR=str(cache))
 
 
 def _clock_process(arguments: list[str], **variables: str) -> Timing:

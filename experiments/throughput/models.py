@@ -1,8 +1,9 @@
 """Fits and forecasts on a synthetic table, by tfmjax and by its peers. Peers use every core unless labelled."""
 
 import dataclasses
+import tempfile
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,8 +65,18 @@ def forecast(name: str, rows: int, columns: int, queries: int, checkpoint: str |
     return timing.scaled_up(len(test) / queries, "rows")
 
 
+def load(name: str, rows: int, columns: int, checkpoint: str | None) -> Timing:
+    """From a saved fit to its first forecast."""
+    from tfmjax import TFMRegressor
+
+    x, y = table(rows, columns)
+    with tempfile.TemporaryDirectory() as folder:
+        TFMRegressor(checkpoint=checkpoint, recipe=name == "recipe", progress=False).fit(x, y).save(folder)
+        return clock(lambda: TFMRegressor.load(folder).predict(x[:1]))
+
+
 def _once_past(name: str) -> float:
-    return np.inf if name in ("bare", "recipe") else 0 if name == "catboost" else _PEER_ONCE_PAST
+    return np.inf if name in ("bare", "recipe", "student") else 0 if name == "catboost" else _PEER_ONCE_PAST
 
 
 def _model(name: str, checkpoint: str | None) -> Model:
@@ -74,9 +85,21 @@ def _model(name: str, checkpoint: str | None) -> Model:
 
         ours = TFMRegressor(checkpoint=checkpoint, recipe=name == "recipe", progress=False)
         return Model(ours.fit, ours.predict_quantiles)
+    if name == "student":
+        return _student(checkpoint)
     if name.startswith("tabicl"):
         return _tabicl(cache=name == "tabicl_cached")
     return {"forest": _forest, "quantile_forest": _quantile_forest, "conformal": _conformal}[name]()
+
+
+def _student(checkpoint: str | None) -> Model:
+    from tfmjax import TFMRegressor
+
+    teacher, students = TFMRegressor(checkpoint=checkpoint, progress=False), []
+    return Model(
+        lambda x, y: students.append(teacher.fit(x, y).distil()),
+        lambda x, levels: students[-1].predict_quantiles(x, levels),
+    )
 
 
 def _forest() -> Model:
@@ -115,12 +138,17 @@ def _conformal() -> Model:
     return Model(lambda x, y: model.fit(DataFrame(x), y), lambda x, levels: model.predict_quantiles(DataFrame(x)))
 
 
-def _tabicl(*, cache: bool) -> Model:
-    from tabicl import TabICLRegressor
+def tabicl_network() -> Any:
+    """Its defaults, with what its regressor's pretraining scripts change. Random weights cost the same time."""
     from tabicl._model.tabicl import TabICL
 
-    # Its defaults, with what its regressor's pretraining scripts change. Random weights cost the same time.
-    network = TabICL(max_classes=0, row_rope_interleaved=False, bias_free_ln=True, zero_init=False).eval()
+    return TabICL(max_classes=0, row_rope_interleaved=False, bias_free_ln=True, zero_init=False)
+
+
+def _tabicl(*, cache: bool) -> Model:
+    from tabicl import TabICLRegressor
+
+    network = tabicl_network().eval()
 
     class Untrained(TabICLRegressor):
         def _load_model(self) -> None:

@@ -7,9 +7,7 @@ from typing import Any
 
 import jax
 
-from experiments.throughput.timing import Timing, clock
-
-_STEPS = 10
+from experiments.throughput.timing import STEPS, Timing, clock
 
 
 def steps(size: str, rows: int, queries: int, columns: int, tables: int) -> Timing:
@@ -36,5 +34,5 @@ def steps(size: str, rows: int, queries: int, columns: int, tables: int) -> Timi
             yield state
 
     step = states().__next__
-    timing = clock(lambda: jax.block_until_ready([step() for _ in range(_STEPS)][-1]))
-    return dataclasses.replace(timing, note=f"{_STEPS} steps; {_STEPS * tables / timing.best:,.1f} tables a second")
+    timing = clock(lambda: jax.block_until_ready([step() for _ in range(STEPS)][-1]))
+    return dataclasses.replace(timing, note=f"{STEPS} steps; {STEPS * tables / timing.best:,.1f} tables a second")

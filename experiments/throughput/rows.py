@@ -10,12 +10,13 @@ from tfmjax.ranges import Range, check_ranges
 
 _FOLDS = ((2400, 8), (2400, 20), (2400, 100), (300, 8), (10_000, 8))
 _QUERIES = 600
-_BATCH = (256, 96, 8, 4)  # Rows, queries, columns and tables.
+_BATCHES = ((256, 96, 12, 4), (1024, 128, 32, 2))  # Rows, queries, columns and tables.
 # Most peers keep several temporaries the size of the quantiles, which at a million rows is 4 GB.
 _MOST_ROWS_WITH_TEMPORARIES = 250_000
 _MODELS = {
     "bare": ("tfmjax, recipe=False", ()),
     "recipe": ("tfmjax", ()),
+    "student": ("tfmjax, distilled", ()),
     "tabicl": ("tabicl, one member", ("tabicl",)),
     "tabicl_cached": ("tabicl, one member, with its cache", ("tabicl",)),
     "forest": ("random forest, 200 trees", ()),
@@ -37,7 +38,7 @@ class Inputs:
     """
 
     checkpoint: Path | None = None
-    size: str = "small"
+    size: str = "base"
     tables: Path | None = None
     fraction: float = 1.0
 
@@ -49,7 +50,7 @@ class Inputs:
 
     def model(self, function: str, name: str, *arguments: int, partial: bool = False) -> Case:
         label, needs = _MODELS[name]
-        rest = _text(self.checkpoint) if name in ("bare", "recipe") else None, *[self.fraction] * partial
+        rest = _text(self.checkpoint) if name in ("bare", "recipe", "student") else None, *[self.fraction] * partial
         return Case(label, f"{__package__}.models:{function}", (name, *arguments, *rest), needs)
 
 
@@ -63,11 +64,18 @@ def _models(inputs: Inputs) -> Iterator[Row]:
             cases = (inputs.model("fold", n, rows, columns, _QUERIES, partial=n == "catboost") for n in (ours, *names))
             work = f"Fit {rows:,} x {columns}, predict {_QUERIES}"
             yield Row(f"{ours}/{rows}x{columns}", work, next(cases), tuple(cases))
-    for queries in (1, 100_000):
-        fitted = ("bare", "tabicl_cached", "quantile_forest")
-        cases = (inputs.model("forecast", name, 2400, 8, queries, partial=queries > 1) for name in fitted)
-        work = f"Predict {queries:,} from a fit on 2,400 x 8"
-        yield Row(f"predict/{queries}", work, next(cases), tuple(cases))
+    for section, fitted in (
+        ("predict", ("recipe", "tabicl_cached", "quantile_forest")),
+        ("distilled", ("student", "quantile_forest")),
+    ):
+        for queries in (1, 100_000):
+            cases = (
+                inputs.model("forecast", name, 2400, 8, queries, partial=queries > 1 and name != "student")
+                for name in fitted
+            )
+            work = f"Predict {queries:,} from a fit on 2,400 x 8"
+            yield Row(f"{section}/{queries}", work, next(cases), tuple(cases))
+    yield Row("load", "Load a fit on 2,400 x 8, predict 1", inputs.model("load", "recipe", 2400, 8))
 
 
 def _score(library: str, work: str, rows: int, *needs: str) -> Case:
@@ -94,11 +102,13 @@ def _scores() -> Iterator[Row]:
 
 def _commands(inputs: Inputs) -> Iterator[Row]:
     checkpoint, tables = _text(inputs.checkpoint), _text(inputs.tables)
-    ours = Case(f"tfmjax, {inputs.size}", f"{__package__}.pretraining:steps", (inputs.size, *_BATCH))
-    work = "Pretrain, prior included: {3} tables of {0} + {1} rows x {2} a step".format(*_BATCH)
-    yield Row("pretrain", work, ours)
+    for batch in _BATCHES:
+        ours = Case(f"tfmjax, {inputs.size}", f"{__package__}.pretraining:steps", (inputs.size, *batch))
+        peer = Case("tabicl, without a prior", f"{__package__}.pretraining_peer:steps", batch, ("tabicl",))
+        work = "Pretrain, prior included: {3} tables of {0} + {1} rows x {2} a step".format(*batch)
+        yield Row(f"pretrain/{batch[0]}", work, ours, (peer,))
 
-    ours = Case("tfmjax predict --norecipe", f"{__package__}.commands:predict", (500, 8, checkpoint))
+    ours = Case("tfmjax predict", f"{__package__}.commands:predict", (500, 8, checkpoint))
     peer = Case("import jax", f"{__package__}.commands:import_jax")
     yield Row("startup", "A new process, on a CSV of 500 x 8", ours, (peer,))
 

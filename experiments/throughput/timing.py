@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Self
 
+STEPS = 10  # of pretraining
 _WARM_SECONDS = 1.0
 
 

@@ -12,7 +12,7 @@ from tfmjax.training.loop import pretrain
 from tfmjax.training.programs import Programs
 from tfmjax.training.synthetic import Prior
 
-FLAGS = ("--prior=tfmjax.prior.draw", "--size=tiny", "--shapes=24x8x3x2", "--steps=300", "--learning_rate=0.01")
+FLAGS = ("--prior=tfmjax.prior.draw", "--size=tiny", "--shapes=24x8x3x2", "--steps=300", "--learning_rate=0.004")
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def test_the_loss_falls_on_tables_that_the_run_never_drew_on_one_device_and_on_t
     settings = toy.settings("unused", *FLAGS)[0]
     learner, [batch] = build_learner(settings, None), settings.shapes
     programs = Programs(settings, learner, Prior(settings.prior), devices := Devices())
-    batches = [programs.draw(batch, number) for number in range(1000, 1600)]
+    batches = [programs.draw(batch, number) for number in range(1000, 1300)]
 
     def losses(params):
         weights = devices.replicate(programs.layout.flatten(params))

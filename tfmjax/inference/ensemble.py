@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from tfmjax.inference import screening, shapes
+from tfmjax.inference import local_experts, screening, shapes
 from tfmjax.inference.derived import Derived, derive
 from tfmjax.inference.exact import Expert, fit_expert, no_loadings
-from tfmjax.inference.local_experts import Member, fit_local_experts
+from tfmjax.inference.local_experts import Member
 from tfmjax.inference.rows import TrainingRows
 from tfmjax.inference.sparse_gp import SparseGP
 from tfmjax.inference.support import Support
@@ -21,6 +21,9 @@ from tfmjax.scores import LEVELS
 from tfmjax.threads import concurrently, single_threaded_blas
 
 FEW_ROWS = 40
+# As a number of members: one, and a second if the error is under this share of the target's standard deviation. It is
+# then mostly the kernel's own, and averages out.
+AS_NEEDED, _NEARLY_EXACT = 0, 0.08
 MEDIAN = len(LEVELS) // 2
 
 
@@ -59,7 +62,7 @@ class Ensemble:
         return [expert for member in self.members for expert in member.experts if isinstance(expert, Expert)]
 
     @functools.cached_property
-    def _typical_error(self) -> float:
+    def typical_error(self) -> float:
         return float(np.median([expert.typical_error for expert in self.experts] or [0]))
 
     def _locate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -122,10 +125,10 @@ class Ensemble:
         )
 
     def bounds(self, x: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
-        return self.support.bounds(x, quantiles, self._typical_error)
+        return self.support.bounds(x, quantiles, self.typical_error)
 
     def settle(self, quantiles: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        return self.support.settle(quantiles, bounds, self._typical_error)
+        return self.support.settle(quantiles, bounds, self.typical_error)
 
 
 def fit_ensemble(
@@ -148,8 +151,19 @@ def fit_ensemble(
         derived, rows = derive(rows)
         screen, rows = screening.screen(rows) if screening.too_wide(room, rows.x.shape[1]) else (None, rows)
         if room > shapes.EXACT_ROWS:
-            fitted, sparse_gp = fit_local_experts(model, rows, members, kernel_updates, seed)
-            return Ensemble(rows, fitted, support, derived, screen, sparse_gp)
-        fit = functools.partial(fit_expert, model, rows, room=room, kernel_updates=kernel_updates)
-        experts = concurrently(fit, range(members)) if room > shapes.THREADED_ROWS else list(map(fit, range(members)))
-    return Ensemble(rows, [Member([expert]) for expert in experts], support, derived, screen)
+            fit, most, sparse_gp = local_experts.prepare_members(model, rows, kernel_updates, seed)
+        else:
+            fit_one = functools.partial(fit_expert, model, rows, room=room, kernel_updates=kernel_updates)
+            fit, most, sparse_gp = (lambda member: Member([fit_one(member)])), max(members, 2), None
+        numbers, together = range(min(members or 1, most)), shapes.THREADED_ROWS < room <= shapes.EXACT_ROWS
+        ensemble = Ensemble(
+            rows,
+            concurrently(fit, numbers) if together else list(map(fit, numbers)),
+            support,
+            derived,
+            screen,
+            sparse_gp,
+        )
+        if members == AS_NEEDED and most > 1 and ensemble.typical_error < _NEARLY_EXACT * rows.y.std():
+            return dataclasses.replace(ensemble, members=[*ensemble.members, fit(1)])
+    return ensemble

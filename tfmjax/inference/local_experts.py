@@ -84,10 +84,13 @@ def _fit_local(
     return min(tries, key=lambda expert: float(expert.cache.gp.scale.blend_gain))
 
 
-def fit_local_experts(
-    model: Model, rows: TrainingRows, members: int, kernel_updates: int, seed: int
-) -> tuple[list[Member], SparseGP]:
-    """Each member cuts the table in other places. Where memory is short, members give way first, and then experts."""
+def prepare_members(
+    model: Model, rows: TrainingRows, kernel_updates: int, seed: int
+) -> tuple[Callable[[int], Member], int, SparseGP]:
+    """A function that fits members in turn, each cut in other places; how many of them memory allows; and their GP.
+
+    Where memory is short, members give way first, and then experts.
+    """
     random = np.random.default_rng(seed)
     rows = rows.take(random.permutation(len(rows)))
     gp, global_mean = fit_sparse_gp(model.config, rows)
@@ -103,4 +106,4 @@ def fit_local_experts(
             tree,
         )
 
-    return [fit_member(member) for member in range(min(members, most // count))], gp
+    return fit_member, most // count, gp

@@ -8,7 +8,7 @@ import numpy as np
 MOST_ROWS = 2_000_000
 MOST_COLUMNS = 2_500
 MOST_CELLS = 200_000_000
-_MOST_APPENDED, _MOST_UNUSUAL = 0.26, 0.05  # as shares of the earlier rows, and of the later ones
+_MOST_APPENDED, _MOST_UNUSUAL = 0.4, 0.05  # as shares of the earlier rows, and of the later ones
 
 
 @dataclasses.dataclass(frozen=True)

@@ -73,7 +73,7 @@ def _keep_end_atoms(quantiles: Array, probability: Array, knots: Knots, scale: E
     near_low, near_high = scale.warp.invert(scale.warp.apply(values[ends]) + _NEAR_ATOM * scale.size * _INWARD)
     floor = xp.where((mass[:, :1] > _LEVELS) & (quantiles < near_low), low, xp.inf)
     cap = xp.where((mass[:, 1:] > 1 - _LEVELS) & (quantiles > near_high), high, -xp.inf)
-    return quantiles + stop_gradient(xp.maximum(xp.minimum(quantiles, floor), cap) - quantiles)
+    return xp.maximum(xp.minimum(quantiles, floor), cap)
 
 
 class Head(nnx.Module):

@@ -9,13 +9,16 @@ from tfmjax.distribution import CELL, QuantileDistribution
 from tfmjax.scores import LEVELS
 
 _LEAST_SHARE = 0.1
-_SHIFTS = np.linspace(-2, 2, 161)
+_SHIFTS = np.linspace(-3, 3, 241)
+_OTHERS = np.linspace(0, 1, 9)
+_RESOLVED = 0.01  # With less probability, a row has too few quantiles to show the other values' distribution.
 
 
 class AtomShift(NamedTuple):
     atom: float
     side: int  # 1 if the other values lie above it, and -1 if below
     shift: float  # in the log odds of another value
+    others: list[float]  # quantiles of the other values, from the outermost
 
     def chance(self, quantiles: np.ndarray) -> np.ndarray:
         """Of another value."""
@@ -31,7 +34,11 @@ class AtomShift(NamedTuple):
         quantiles, forecast = quantiles.copy(), QuantileDistribution(quantiles[rows])
         # Between the atom and the first quantile past it, the grid would give values that lie in neither.
         moved = np.where(outward < after, np.minimum(moved, np.maximum(before - CELL / 2, CELL / 2)), 1 - CELL)
-        quantiles[rows] = forecast.ppf(1 - moved if self.side > 0 else moved)
+        own, common = (
+            forecast.ppf(1 - moved if self.side > 0 else moved),
+            np.interp(outward / after, _OTHERS, self.others),
+        )
+        quantiles[rows] = np.where((before < _RESOLVED) & (outward < after) & (self.shift > 0), common, own)
         return quantiles
 
 
@@ -44,9 +51,10 @@ def choose_atom_shifts(quantiles: np.ndarray, y: np.ndarray, share: float) -> tu
     for atom, side in ((y.min(), 1), (y.max(), -1)):
         if not _LEAST_SHARE <= np.mean(y == atom) < 1 or (found and len(np.unique(y)) == 2):
             continue
-        chance, observed = AtomShift(atom, side, 0).chance(quantiles), np.count_nonzero(y != atom)
+        chance, observed = AtomShift(atom, side, 0, []).chance(quantiles), np.count_nonzero(y != atom)
         evidence = (observed - chance.sum()) ** 2 / (chance @ (1 - chance))
         if evidence > (by_chance := 1 / share - 1):
             shift = np.interp(observed, expit(logit(chance) + _SHIFTS[:, None]).sum(axis=1), _SHIFTS)
-            found.append(AtomShift(float(atom), side, float(shift * (1 - by_chance / evidence))))
+            others = np.quantile(y[y != atom], _OTHERS[::-side]).tolist()
+            found.append(AtomShift(float(atom), side, float(shift * (1 - by_chance / evidence)), others))
     return tuple(found)

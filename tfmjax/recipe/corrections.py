@@ -62,5 +62,5 @@ def choose_corrections(
         quantiles = Corrections(spread=spread).apply(quantiles, atoms, None)
         levels, report["recalibrate"] = choose_levels(quantiles, held.y, settings)
         chosen = dataclasses.replace(chosen, levels=levels, atom_shifts=shifts)
-        report["recalibrate"]["atoms"] = [shift._asdict() for shift in shifts]
+        report["recalibrate"]["atoms"] = [{"atom": each.atom, "shift": each.shift} for each in shifts]
     return chosen, report

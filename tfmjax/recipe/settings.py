@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from tfmjax.inference.ensemble import AS_NEEDED
 from tfmjax.ranges import Range, check_ranges
 
 SMALL_TABLE = 1024
@@ -14,7 +15,7 @@ class RecipeSettings:
     Attributes:
         recipe: Whether to run the recipe at all. Off, the bare model reads the table once.
         views: How many ensemble members the forecast averages. More cost time, and gain accuracy. Unset, a table
-            of up to 1,024 rows gets two, and a longer one, which gains less and pays more, gets one.
+            of up to 1,024 rows gets two, and so does a nearly noiseless one. Others gain less, and get one.
         held_out_share: The share of the rows in a held-out slice.
         folds: How many slices are held out in turn. Unset, small tables get several and large ones get one.
         kernel_updates: Steps of fine-tuning the kernel of a table with little noise, each on 1,024 rows. 0 skips it.
@@ -67,4 +68,4 @@ class RecipeSettings:
         )
 
     def members(self, rows: int) -> int:
-        return int(self.views or (2 if rows <= SMALL_TABLE else 1))
+        return int(self.views or (2 if rows <= SMALL_TABLE else AS_NEEDED))

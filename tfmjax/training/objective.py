@@ -10,6 +10,7 @@ from tfmjax.table import Table
 
 _CRLS_PER_CRPS = 3.2  # for a normal forecast that is right; it makes `crls_share` a share of like things
 _LEAST_SCORE = 5e-5  # in standard deviations of the target: below this, a table counts as solved
+_RARE = 0.2
 
 
 def table_losses(
@@ -24,4 +25,10 @@ def table_losses(
     asked = ~jnp.isnan(tables.query_y)
     mean = jnp.where(asked, scores, 0).sum(1) / asked.sum(1).astype(scores.dtype)
     deviation = jnp.nanstd(jnp.concatenate([tables.y, tables.query_y], axis=1), axis=1)
-    return jnp.log(mean / deviation + _LEAST_SCORE)
+    # Where nearly all targets are one value, many tables' queries hold no other, and a log would reward a model without
+    # end for ignoring the others. So each such table is charged about what one of them would cost.
+    others = jnp.mean(
+        tables.y != jnp.nanmedian(tables.y, axis=1, keepdims=True), axis=1, where=~jnp.isnan(tables.y), dtype=mean.dtype
+    )
+    one_event = jnp.where(others < _RARE, 1 / (asked.sum(1).astype(mean.dtype) * jnp.sqrt(others + 1e-3)), 0)
+    return jnp.log(mean / deviation + _LEAST_SCORE + one_event)
