@@ -14,6 +14,14 @@ from tfmjax.inference.scenarios import group_labels
 from tfmjax.recipe.tuning import Solved
 
 
+def _can_extend(fit: Fit, cleaned: TrainingRows) -> bool:
+    """New rows may change what is set aside among the old ones, which a later load would then solve for."""
+    old, earlier = fit.cleaned, cleaned.take(slice(len(fit.cleaned)))
+    same = all(np.array_equal(vars(earlier)[name], vars(old)[name], equal_nan=True) for name in ("x", "y", "weight"))
+    assert cleaned.appended is not None
+    return same and len(cleaned) > len(old) and fit.solved.scenarios is None and can_append(cleaned, cleaned.appended)
+
+
 def update(fit: Fit, table: Any, y: Any, *, sample_weight: Any, groups: Any, time: Any, exposure: Any) -> Fit:
     """A few ordinary rows join the GP under its kernel. With others, or many, all rows are solved for again."""
     schema, old = fit.schema.with_levels_of(table), fit.rows
@@ -23,34 +31,15 @@ def update(fit: Fit, table: Any, y: Any, *, sample_weight: Any, groups: Any, tim
     labels, times = structure.read(fit, table, x, groups, time)
     labels = None if old.groups is None or labels is None else old.groups.max() + 1 + labels
     new = TrainingRows(x, old.categorical, y, weight, labels, times, np.ones(len(y), bool)).take(counted)
-    rows = dataclasses.replace(old, appended=np.zeros(len(old), bool) if old.appended is None else old.appended).joined(
-        new
-    )
+    appended = np.zeros(len(old), bool) if old.appended is None else old.appended
+    rows = dataclasses.replace(old, appended=appended).joined(new)
     if old.groups is not None and len(named := group_labels(old)):
         rows = dataclasses.replace(rows, groups=np.unique(rows.x[:, named[0]], return_inverse=True)[1])
 
     cleaning, cleaned = cleaned_rows(rows, schema)
-    report = fit.tuning.report | {
-        "rows": len(cleaned),
-        "set_aside": cleaning.report(rows, schema.encoder.sources_, None),
-    }
-    fields: dict[str, Any] = fit.stored_fields | {
-        "schema": schema,
-        "rows": rows,
-        "tuning": fit.tuning._replace(report=report),
-    }
-    assert cleaned.appended is not None
-    earlier = cleaned.take(slice(len(fit.cleaned)))
-    unchanged = all(
-        np.array_equal(getattr(earlier, name), getattr(fit.cleaned, name), equal_nan=True)
-        for name in ("x", "y", "weight")
-    )
-    quick = (
-        unchanged
-        and len(cleaned) > len(earlier)
-        and fit.solved.scenarios is None
-        and can_append(cleaned, cleaned.appended)
-    )
-    if quick and (ensemble := fit.ensemble.extended(cleaned, slice(len(earlier), None))):
+    found = {"rows": len(cleaned), "set_aside": cleaning.report(rows, schema.encoder.sources_, None)}
+    tuning = fit.tuning._replace(report=fit.tuning.report | found)
+    fields: dict[str, Any] = fit.stored_fields | {"schema": schema, "rows": rows, "tuning": tuning}
+    if _can_extend(fit, cleaned) and (ensemble := fit.ensemble.extended(cleaned, slice(len(fit.cleaned), None))):
         return Fit(**fields, cleaning=cleaning, cleaned=cleaned, solved=Solved(ensemble))
     return Fit.condition(fields | {"rows": dataclasses.replace(rows, appended=None)})
