@@ -28,7 +28,7 @@ def test_both_give_the_same_forecasts_updates_and_totals(monkeypatch):
         before = model.predict_quantiles(X[110:])
         return (
             before,
-            model.update(X[100:110] / 2, Y[100:110] / 2).predict_quantiles(X[110:]),
+            model.update(X[100:102] / 2, Y[100:102] / 2).predict_quantiles(X[110:]),
             model.predict_total(X[110:]).std(),
         )
 

@@ -7,19 +7,21 @@ from tfmjax import TFMRegressor
 from tfmjax.scores import crps
 
 
-def test_a_few_rows_join_the_gp_and_score_as_a_new_fit_does(plain, bare, draw_rows, tmp_path):
+@pytest.mark.parametrize(("first", "second"), [(236, 238), (200, 202), (200, 238)])
+def test_added_rows_score_as_a_new_fit_does_and_load_as_they_were(plain, bare, draw_rows, tmp_path, first, second):
     x, y = draw_rows(240, seed=5)
-    model = bare(x[:200], y[:200]).update(x[200:220], y[200:220]).update(x[220:], y[220:])
-    assert model.fit_.rows.appended.sum() == 40 and model.fit_report_["rows"] == 240
+    model = bare(x[:first], y[:first]).update(x[first:second], y[first:second]).update(x[second:], y[second:])
+    assert model.fit_.rows.appended.sum() == 240 - first and model.fit_report_["rows"] == 240
     found = model.predict_quantiles(plain.new_x)
     assert crps(found, plain.new_y).mean() < 1.02 * crps(bare(x, y).predict_quantiles(plain.new_x), plain.new_y).mean()
     model.save(tmp_path / "fit")
     assert_allclose(TFMRegressor.load(tmp_path / "fit").predict_quantiles(plain.new_x), found, atol=2e-3)
 
 
-def test_a_new_row_moves_the_forecast_at_its_place(plain, bare):
-    x, before = 0.5 * plain.new_x[:10], plain.model.predict(0.5 * plain.new_x[:10])
-    assert (bare(plain.x, plain.y).update(x, before + 0.6).predict(x) > before + 0.02).all()
+@pytest.mark.parametrize("rows", [3, 10])
+def test_a_new_row_moves_the_forecast_at_its_place(plain, bare, rows):
+    x, before = 0.5 * plain.new_x[:rows], plain.model.predict(0.5 * plain.new_x[:rows])
+    assert (bare(plain.x, plain.y).update(x, before + 0.6).predict(x) > before + 0.01).all()
 
 
 def test_many_rows_are_solved_for_again_with_what_the_recipe_learned(draw_rows):

@@ -9,8 +9,9 @@ from tfmjax.fit import structure
 from tfmjax.fit.fitted import Fit, cleaned_rows
 from tfmjax.fit.inputs import exposed, read_target, read_weights
 from tfmjax.inference import TrainingRows
-from tfmjax.inference.rows import can_append
+from tfmjax.inference.rows import MOST_APPENDED
 from tfmjax.inference.scenarios import group_labels
+from tfmjax.inference.shapes import EXACT_ROWS
 from tfmjax.recipe.tuning import Solved
 
 
@@ -19,11 +20,13 @@ def _can_extend(fit: Fit, cleaned: TrainingRows) -> bool:
     old, earlier = fit.cleaned, cleaned.take(slice(len(fit.cleaned)))
     same = all(np.array_equal(vars(earlier)[name], vars(old)[name], equal_nan=True) for name in ("x", "y", "weight"))
     assert cleaned.appended is not None
-    return same and len(cleaned) > len(old) and fit.solved.scenarios is None and can_append(cleaned, cleaned.appended)
+    few = len(cleaned) - len(old) > 0 and cleaned.appended.sum() <= MOST_APPENDED * (~cleaned.appended).sum()
+    new_level = (np.fmax.reduce(cleaned.x) > np.fmax.reduce(old.x))[old.categorical].any()
+    return same and few and not new_level and fit.solved.scenarios is None and not len(old) <= EXACT_ROWS < len(cleaned)
 
 
 def update(fit: Fit, table: Any, y: Any, *, sample_weight: Any, groups: Any, time: Any, exposure: Any) -> Fit:
-    """A few ordinary rows join the GP under its kernel. With others, or many, all rows are solved for again."""
+    """The hyperparameters stay too, until the rows have grown by much."""
     schema, old = fit.schema.with_levels_of(table), fit.rows
     x = schema.encode(table, exposure)
     y, weight = read_target(y, len(x), fit.settings), read_weights(sample_weight, len(x))

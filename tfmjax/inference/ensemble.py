@@ -12,7 +12,7 @@ from tfmjax.inference import local_experts, screening, shapes
 from tfmjax.inference.derived import Derived, derive
 from tfmjax.inference.exact import Expert, fit_expert, no_loadings
 from tfmjax.inference.local_experts import Member
-from tfmjax.inference.rows import TrainingRows
+from tfmjax.inference.rows import TrainingRows, can_append
 from tfmjax.inference.sparse_gp import SparseGP
 from tfmjax.inference.support import Support
 from tfmjax.model import Model
@@ -21,6 +21,7 @@ from tfmjax.scores import LEVELS
 from tfmjax.threads import concurrently, single_threaded_blas
 
 FEW_ROWS = 40
+_FEW_NEW = 0.02  # of the rows
 # As a number of members: one, and a second if the error is under this share of the target's standard deviation. It is
 # then mostly the kernel's own, and averages out.
 AS_NEEDED, _NEARLY_EXACT = 0, 0.08
@@ -113,16 +114,29 @@ class Ensemble:
         return of_rows
 
     def extended(self, rows: TrainingRows, new: np.ndarray | slice) -> "Ensemble | None":
-        """The ensemble on `rows`, of which it lacks the `new`, under the kernels that it has. None if it cannot be."""
-        features, coordinates, _ = self._locate((added := rows.take(new)).x)
-        added = dataclasses.replace(added, x=features, categorical=self.rows.categorical)
+        """The ensemble on `rows`, of which it lacks the `new`, with its present hyperparameters, if that can be.
+
+        The new rows merely join the final GPs where that loses little, or where solving again would take long.
+        """
+        later, whole = rows.appended, len(rows) <= shapes.EXACT_ROWS and self.sparse_gp is self.screen is None
         with single_threaded_blas():
+            if (
+                whole
+                and self.experts
+                and later is not None
+                and (later.mean() > _FEW_NEW or not can_append(rows, later))
+            ):
+                every = dataclasses.replace(rows, x=self.features(rows.x), categorical=self.rows.categorical)
+                members = concurrently(lambda expert: Member([expert.refitted(every)]), self.experts)
+                return dataclasses.replace(self, rows=every, members=members, support=Support.of(rows))
+            if later is not None and not can_append(rows, later):
+                return None
+            features, coordinates, _ = self._locate((added := rows.take(new)).x)
+            added = dataclasses.replace(added, x=features, categorical=self.rows.categorical)
             members = [each for member in self.members if (each := member.extended(added, coordinates))]
-        return (
-            dataclasses.replace(self, members=members, support=Support.of(rows))
-            if len(members) == len(self.members)
-            else None
-        )
+        if len(members) < len(self.members):
+            return None
+        return dataclasses.replace(self, members=members, support=Support.of(rows))
 
     def bounds(self, x: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
         return self.support.bounds(x, quantiles, self.typical_error)

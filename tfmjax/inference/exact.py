@@ -52,6 +52,7 @@ class Expert:
     model: Model
     cache: ContextCache
     scaling: Scaling
+    updates: UpdateState | None
     mean_weight: float
     taper: Taper
 
@@ -98,7 +99,12 @@ class Expert:
 
         return self.decode(x, global_mean, finish, leave_out=leave_out)
 
+    def refitted(self, rows: TrainingRows) -> "Expert":
+        """On other rows of the same table, with the hyperparameters that it has."""
+        return _encoded(self.model, rows, self.scaling, prepare_context(*padded(rows, self.scaling)), self.updates)
+
     def extended(self, rows: TrainingRows) -> Self:
+        """With more rows in its final GP."""
         size = shapes.padded_rows(len(rows))
         x, y = self.scaling.features(rows.x, size), self.scaling.targets(rows.y, size)
         cache = _extend(self.model, self.cache, x, y, pad(rows.weight / self.mean_weight, (size,)))
@@ -172,7 +178,13 @@ def fit_expert(
         updates = fit_hyperparameters(context, model.config, 0 if loose else kernel_updates, stop_early=loose)
     if updates and updates.projection.dtype != precisions()[0]:
         compile_ahead(model, arrays, slots, updates.projection.dtype)
+    return _encoded(model, rows, scaling, context, updates)
+
+
+def _encoded(
+    model: Model, rows: TrainingRows, scaling: Scaling, context: Context, updates: UpdateState | None
+) -> Expert:
     # Without the wait, a fit would return at once, and leave its time and its errors to the first forecast.
     cache = jax.block_until_ready(_encode(model, context, updates))
     errors = scaling.scale * np.asarray(_errors(context, cache))[np.asarray(context.outcomes.valid)]
-    return Expert(model, cache, scaling, rows.weight.mean(), Taper(Extremes.of(rows.y), Extremes.of(errors)))
+    return Expert(model, cache, scaling, updates, rows.weight.mean(), Taper(Extremes.of(rows.y), Extremes.of(errors)))

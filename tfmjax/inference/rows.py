@@ -8,7 +8,7 @@ import numpy as np
 MOST_ROWS = 2_000_000
 MOST_COLUMNS = 2_500
 MOST_CELLS = 200_000_000
-_MOST_APPENDED, _MOST_UNUSUAL = 0.4, 0.05  # as shares of the earlier rows, and of the later ones
+MOST_APPENDED, _MOST_UNUSUAL = 0.4, 0.05  # as shares of the earlier rows, and of the later ones
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +68,7 @@ class DuplicateGroups(NamedTuple):
 
 def can_append(rows: TrainingRows, later: np.ndarray) -> bool:
     """Whether the rows marked `later` are few and ordinary enough to join the GP under the others' kernel."""
-    if later.sum() > _MOST_APPENDED * (~later).sum():
+    if later.sum() > MOST_APPENDED * (~later).sum():
         return False
     x, earlier, label = rows.x[later], rows.x[~later], DuplicateGroups.of(rows.x).label
     outside = ((x < np.fmin.reduce(earlier)) | (x > np.fmax.reduce(earlier))).any(axis=1)
