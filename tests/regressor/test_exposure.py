@@ -56,6 +56,7 @@ def test_an_exposure_given_as_values_is_asked_for_again(bare):
     by_name = TFMRegressor(recipe=False).fit(TRAIN[["age", "years"]][:300], y, exposure="years")
     assert model.feature_names_in_.tolist() == ["age"]
     assert_allclose(model.predict(NEW, exposure=NEW["years"]), by_name.predict(NEW))
+    assert model.update(features[:2], [0, 1], exposure=0.5).fit_report_["rows"] == by_name.fit_report_["rows"] + 2
     with pytest.raises(ValueError, match="needs one too"):
         model.predict(features)
     with pytest.raises(ValueError, match="the fit had none"):

@@ -82,10 +82,9 @@ class TableEncoder:
 
     def add_levels(self, frame: pd.DataFrame) -> None:
         """Gives codes to the frame's new levels, and leaves the old ones theirs."""
-        require_columns(frame, self.names_)
         self.encodings_ = [
             each.with_levels_of(with_plain_type(frame[each.name]))
-            if isinstance(each, Categories) and each.levels
+            if isinstance(each, Categories) and each.levels and each.name in frame
             else each
             for each in self.encodings_
         ]
