@@ -80,3 +80,10 @@ def test_sorted_rows_are_told_from_a_trend_or_a_running_total(seed):
     number, noise = np.arange(200.0), np.random.default_rng(seed).normal(size=200)
     assert is_sorted_by(np.sort(noise), number) and is_sorted_by(-np.sort(noise).round(), number)
     assert not any(is_sorted_by(y, number) for y in (number, number**2, number + noise, np.cumsum(5 + noise)))
+
+
+def test_a_far_cell_stays_where_its_rows_target_is_far_too():
+    x = np.random.default_rng(0).lognormal(size=(1000, 2))
+    x[:2, 0] = 20_000, 900
+    y = x[:, 0] + np.random.default_rng(1).lognormal(0, 1.7, 1000)
+    assert_array_equal(clean(TrainingRows(x, np.zeros(2, bool), y, np.ones(1000)))[1].x, x)

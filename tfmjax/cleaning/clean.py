@@ -13,6 +13,7 @@ from tfmjax.inference import TrainingRows
 TARGET = -1  # stands for the target among the features' indices
 _TYPICAL_WEIGHT = 0.9  # as a quantile, so that neither one huge weight nor a mass of tiny ones sets it
 _WEIGHT_RANGE = (1e-4, 30)  # over the typical weight: less tells nothing, and no row is exact enough for more
+_FAR_TARGET = (0.005, 0.995)  # as quantiles
 _NAMED = 10
 
 
@@ -80,7 +81,8 @@ def clean(rows: TrainingRows) -> tuple[Cleaning, TrainingRows]:
     wild = {feature: marked for feature in numeric if (marked := wild_values(x[:, feature])).any()}
     wild_y = wild_values(y)
     # A row that is far out in a column and in the target is a large case, and no slip.
-    large = wild_y & np.any(list(wild.values()), axis=0)
+    low, high = np.nanquantile(y, _FAR_TARGET, method="nearest")
+    large = (wild_y | (y < low) | (y > high)) & np.any(list(wild.values()), axis=0)
     found = {feature: np.flatnonzero(marked & ~large) for feature, marked in ({TARGET: wild_y} | wild).items()}
     kept = np.flatnonzero(~np.isnan(y) & ~(wild_y & ~large))
 

@@ -15,6 +15,7 @@ _LEAST_HEADROOM = 3  # Noise within this factor of float32's jitter may be the j
 # and on a noisier one they overfit.
 _CLEAN, _NOISY = 0.3, 0.6
 _EARLY = 3
+_MOST_COLUMNS = 64  # With more, further updates overfit however clean the table is.
 _REFINING_ROWS, _REFINING_FLOOR = 1024, 0.06
 
 _draw = Stage(draw_samples)
@@ -57,7 +58,11 @@ def fit_hyperparameters(
     """
 
     def is_clean(state: UpdateState) -> bool:
-        return bool(kernel_updates) and float(state.log_error) < np.log(_CLEAN)
+        return (
+            bool(kernel_updates)
+            and np.count_nonzero(context.columns.live) <= _MOST_COLUMNS
+            and float(state.log_error) < np.log(_CLEAN)
+        )
 
     first = min(_EARLY, config.sampled_rounds) if stop_early or kernel_updates else config.sampled_rounds
     state = _update(context, None, first, config.sample_rows)
