@@ -47,3 +47,11 @@ def test_bad_rows_leave_the_fit_as_it_was(plain, bare):
         model.update(plain.new_x[:2], [1, np.nan])
     assert_array_equal(model.predict_quantiles(plain.new_x), plain.q)
     assert model.update(plain.new_x[:2], [0.5, 1e9]).fit_report_["set_aside"]["wild_values"][0]["row"] == 201
+
+
+def test_new_rows_that_move_the_mean_of_the_target_do_not_shift_the_forecasts():
+    x = np.random.default_rng(0).uniform(size=(260, 2))
+    x[200:250, 0] = 0.9 + x[200:250, 0] / 10
+    y = 10 * x[:, 0] + x[:, 1]
+    model = TFMRegressor().fit(x[:200], y[:200]).update(x[200:250], y[200:250])
+    assert_allclose(model.predict(x[250:]), y[250:], atol=0.02)

@@ -101,7 +101,8 @@ class Expert:
 
     def refitted(self, rows: TrainingRows) -> "Expert":
         """On other rows of the same table, with the hyperparameters that it has."""
-        return _encoded(self.model, rows, self.scaling, prepare_context(*padded(rows, self.scaling)), self.updates)
+        scaling = self.scaling.with_targets(rows.y)
+        return _encoded(self.model, rows, scaling, prepare_context(*padded(rows, scaling)), self.updates)
 
     def extended(self, rows: TrainingRows) -> Self:
         """With more rows in its final GP."""

@@ -58,7 +58,7 @@ def fit_hyperparameters(
     """
 
     def is_clean(state: UpdateState) -> bool:
-        return (
+        return bool(
             bool(kernel_updates)
             and np.count_nonzero(context.columns.live) <= _MOST_COLUMNS
             and float(state.log_error) < np.log(_CLEAN)

@@ -52,6 +52,13 @@ def _contrasts(z: np.ndarray, categorical: np.ndarray) -> np.ndarray:
     return contrasts
 
 
+def _moments(y: np.ndarray) -> tuple[float, float]:
+    """The mean and the standard deviation, without overflow."""
+    reach = np.abs(y - y[0]).max() or 1.0
+    near = (y - y[0]) / reach
+    return y[0] + reach * near.mean(), reach * (near.std() or 1.0)
+
+
 class Scaling(NamedTuple):
     """How a table is put to the model, which sees `(y - centre) / scale`. Scales may be negative."""
 
@@ -63,11 +70,10 @@ class Scaling(NamedTuple):
     @classmethod
     def of(cls, rows: TrainingRows, member: int, *, with_contrasts: bool = False) -> "Scaling":
         """Members after the first mirror the target and some columns. The table is the same; the errors differ."""
-        units, reach = Units.of(rows.x), np.abs(rows.y - rows.y[0]).max() or 1.0
-        y = (rows.y - rows.y[0]) / reach
+        units, (centre, scale) = Units.of(rows.x), _moments(rows.y)
         if member:
             # Each column's sign follows from its own values, so the order of the columns still does not matter.
-            agreeing = np.count_nonzero(units.standardise(rows.x) * (y - y.mean())[:, None] > 0, axis=0)
+            agreeing = np.count_nonzero(units.standardise(rows.x) * np.sign(rows.y - centre)[:, None] > 0, axis=0)
             units = units._replace(
                 scale=units.scale * np.where((agreeing >> (member - 1) // 2) & 1 == member % 2, -1, 1)
             )
@@ -76,7 +82,12 @@ class Scaling(NamedTuple):
             if with_contrasts
             else np.zeros((rows.x.shape[1], 0))
         )
-        return cls(units, rows.y[0] + reach * y.mean(), reach * (y.std() or 1.0) * (-1) ** member, contrasts)
+        return cls(units, centre, scale * (-1) ** member, contrasts)
+
+    def with_targets(self, y: np.ndarray) -> "Scaling":
+        """The model answers in the standard units of its context's targets, so ours must follow when those change."""
+        centre, scale = _moments(y)
+        return self._replace(centre=centre, scale=np.copysign(scale, self.scale))
 
     def features(self, x: np.ndarray, rows: int) -> np.ndarray:
         z = self.units.standardise(x)
