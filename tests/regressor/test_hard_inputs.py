@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tfmjax import TFMRegressor
+from tfmjax import TFMRegressor, threads
 from tfmjax.scores import crps
 
 NAMES = ["age", "area", "height", "depth"]
@@ -152,7 +152,8 @@ def test_predicting_twice_agrees_and_a_second_fit_forgets_the_first(plain, bare)
     assert not hasattr(model, "feature_names_in_")
 
 
-def test_memory_beyond_the_output_stays_flat_for_many_query_rows(plain, bare, draw_rows, tiny_checkpoint):
+def test_memory_beyond_the_output_stays_flat_for_many_query_rows(plain, bare, draw_rows, tiny_checkpoint, monkeypatch):
+    monkeypatch.setattr(threads, "cores", lambda: 1)  # With several, the peak depends on which steps coincide.
     model, peaks = bare(plain.x[:100], plain.y[:100], checkpoint=tiny_checkpoint), []
     model.predict(plain.new_x)
     for rows in (7_000, 70_000):
