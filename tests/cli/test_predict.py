@@ -66,7 +66,8 @@ def test_a_saved_fit_knows_a_level_that_looks_like_a_number(houses, expected):
     rows = (houses["town"][200:] == "007").to_numpy()
     houses[200:][rows].to_csv("test.csv", index=False)
     run("--load=fit --test=test.csv --output=out.tsv")
-    assert_allclose(pd.read_csv("out.tsv", sep="\t")["mean"], expected.mean()[rows], rtol=1e-6)
+    # Float32 products round differently in a batch of another size.
+    assert_allclose(pd.read_csv("out.tsv", sep="\t")["mean"], expected.mean()[rows], rtol=1e-4)
 
 
 def test_groups_and_time_reach_the_fit(houses):
