@@ -17,6 +17,7 @@ from tfmjax_kernels import weighted_pinball, weighted_pinball_numpy
 from tfmjax_kernels.operation import check_arguments
 
 LEVELS = np.arange(1, 1000) / 1000
+TENTH, MEDIAN = 99, len(LEVELS) // 2  # indices of levels
 WEIGHTS = {
     "crps": np.full_like(LEVELS, 2),
     "crls": 1 / (LEVELS * (1 - LEVELS)),
@@ -84,6 +85,11 @@ def randomised_pit(quantiles: AnyArray, y: AnyArray, *, seed: int = 0) -> np.nda
     tied = np.count_nonzero(quantiles == y[..., None], axis=-1)
     level = (below + np.random.default_rng(seed).random(y.shape) * (tied + 1)) / (len(LEVELS) + 1)
     return np.where(np.isnan(y) | np.isnan(quantiles).any(axis=-1), np.nan, level)
+
+
+def coverage_90(quantiles: np.ndarray, y: np.ndarray) -> float:
+    """The share of outcomes in the closed central 90% interval."""
+    return float(np.mean((quantiles[:, 49] <= y) & (y <= quantiles[:, 949])))
 
 
 def check_quantiles(quantiles: AnyArray) -> None:

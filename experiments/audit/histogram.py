@@ -5,8 +5,8 @@ It read adjacent quantiles as the edges of bins of equal mass.
 
 import numpy as np
 
-from tfmjax.inference.ensemble import MEDIAN
 from tfmjax.recipe.spread import candidate_spreads, rescale
+from tfmjax.scores import MEDIAN
 
 _COARSE_STEP = 0.3  # between the logs of the spreads that are scored exactly
 

@@ -6,8 +6,7 @@ Each takes ordered quantiles, and the range of the training targets.
 import numpy as np
 from scipy import ndimage
 
-from tfmjax.inference.ensemble import MEDIAN
-from tfmjax.scores import LEVELS
+from tfmjax.scores import LEVELS, MEDIAN
 
 _WINDOW = 51
 _MARGIN = 0.1

@@ -85,10 +85,8 @@ def main(argv: Sequence[str]) -> None:
     flags.define(values, HeadRun)
     flags.parse(values, argv, usage=__doc__)
     run = flags.read(values, HeadRun)
-    model, paths = (
-        checkpoint.load_model(run.init_from),
-        [run.workdir / "examples" / f"{n}.npz" for n in range(run.parts)],
-    )
+    model = checkpoint.load_model(run.init_from)
+    paths = [run.workdir / "examples" / f"{n}.npz" for n in range(run.parts)]
     if missing := [part for part, path in enumerate(paths) if not path.exists()]:
         real = RealTables(run.tables, exclude=run.exclude.read_text().split())
         for part in progress_bar(missing, unit="part"):

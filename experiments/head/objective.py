@@ -24,12 +24,10 @@ _SOFT_LIMIT = 4  # Past this, a table's score counts by its log, so that no one 
 
 def table_scores(head: Head, start: Head, table: Example) -> dict[str, Array]:
     quantiles, probability = head.outputs(table.inputs, table.scale, table.knots)
-    quantiles, y, knots, (root_mean_square, magnitude) = (
-        jnp.clip(quantiles, *table.limits),
-        table.y,
-        table.knots,
-        table.errors + 1e-4,
-    )
+    quantiles = jnp.clip(quantiles, *table.limits)
+    y = table.y
+    knots = table.knots
+    root_mean_square, magnitude = table.errors + 1e-4
     crps, crls = weighted_scores(quantiles, y, jnp.stack([WEIGHTS["crps"], WEIGHTS["crls"]])).mean(0) / magnitude
 
     # Each step between knots counts alike, however long it is.

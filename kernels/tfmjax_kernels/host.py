@@ -41,11 +41,9 @@ def weighted_pinball_numpy(
 def _in_numpy(quantiles: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """For fewer rows than would repay a compilation. The loss is `(level - 1) * error`, plus the error if positive."""
     levels = np.arange(1, weights.shape[1] + 1) / (weights.shape[1] + 1)
-    loss, buffer, below = (
-        np.empty((len(y), len(weights))),
-        np.empty((_CACHED_ROWS, len(levels))),
-        weights * (levels - 1),
-    )
+    loss = np.empty((len(y), len(weights)))
+    buffer = np.empty((_CACHED_ROWS, len(levels)))
+    below = weights * (levels - 1)
     with np.errstate(invalid="ignore"):
         for start in range(0, len(y), _CACHED_ROWS):
             rows = slice(start, start + _CACHED_ROWS)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from tfmjax.scores import LEVELS, WEIGHTS, randomised_pit, weighted_scores
+from tfmjax.scores import LEVELS, MEDIAN, WEIGHTS, randomised_pit, weighted_scores
 
 COVERAGES = (90, 95)
 METRICS = (
@@ -62,7 +62,7 @@ def interval(quantiles: np.ndarray, y: np.ndarray, percent: int) -> tuple[np.nda
 
 def _point_metrics(quantiles: np.ndarray, y: np.ndarray) -> dict[str, float]:
     # Moments about the median lose nothing to a large offset, and give a point forecast's mean to the last bit.
-    median = quantiles[:, len(LEVELS) // 2]
+    median = quantiles[:, MEDIAN]
     offsets = quantiles - median[:, None]
     shift = offsets.mean(axis=1)
     variance = np.einsum("rk,rk->r", offsets, offsets) / len(LEVELS) - shift**2

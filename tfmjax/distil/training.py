@@ -21,7 +21,7 @@ from tfmjax.inference.gaps import complete_columns
 from tfmjax.inference.support import Support
 from tfmjax.model.backend import with_numpy
 from tfmjax.progress import progress_bar
-from tfmjax.scores import LEVELS, crps
+from tfmjax.scores import LEVELS, coverage_90, crps
 from tfmjax.table import pad
 
 _QUERIES, _STEPS = 36_000, 750  # for each of the two teachers
@@ -85,18 +85,19 @@ def _train(
     return dataclasses.replace(student, weights=weights | {"kernel_0": weights["kernel_0"][:features]})
 
 
-def _lesson(teacher: Fit, training: np.ndarray, random: np.random.Generator) -> Lesson:
-    x = draw_queries(training, teacher.rows.categorical, _QUERIES, random)
+def _lesson(teacher: Fit, random: np.random.Generator) -> Lesson:
+    x = draw_queries(teacher.known.x, teacher.rows.categorical, _QUERIES, random)
     if (exposure := teacher.schema.exposure_feature) is not None:
         x[:, exposure] = np.abs(x[:, exposure])
     return Lesson(x, teacher.ppf(x, LEVELS[KNOTS]))
 
 
 def _untrained(fit: Fit, lesson: Lesson, random: np.random.Generator) -> Student:
-    x, y, codes = fit.known.x, fit.known.y, np.full((2, fit.rows.x.shape[1]), np.nan)
+    known = fit.known
+    x, y, codes = known.x, known.y, np.full((2, known.x.shape[1]), np.nan)
     for feature, found in fit.cleaning.feature_codes.items():
         codes[: len(found), feature] = found
-    support, quantiles = Support.of(fit.known), lesson.quantiles
+    support, quantiles = Support.of(known), lesson.quantiles
     low, high = np.where(support.capped, support.ends, [min(quantiles.min(), y.min()), max(quantiles.max(), y.max())])
     if support.step:
         low = support.ends[0] + support.step * np.round((low - support.ends[0]) / support.step)
@@ -124,13 +125,13 @@ def distil(fit: Fit) -> Student:
         raise ValueError("The table is too small to spare the rows on which a student is judged. Use the model itself.")
     complete = complete_columns(fit.known.x) & (np.arange(fit.rows.x.shape[1]) != fit.schema.exposure_feature)
     with progress_bar(total=2 * _STEPS, show=fit.settings.progress, desc="Distilling", leave=False) as bar:
-        first = _lesson(trial.fit, trial.fit.known.x, random)
+        first = _lesson(trial.fit, random)
         student = _train(_untrained(fit, first, random), first, complete, _STEPS, random, bar)
         answered = ~student.outside(trial.x)
         x, y = trial.x[answered], trial.y[answered]
-        own, teachers = (float(crps(each.quantiles(x), y).mean()) for each in (student, trial.fit))
-        low, high = student.ppf(x, [0.05, 0.95]).T
+        quantiles = student.quantiles(x)
+        own, teachers = (float(crps(each, y).mean()) for each in (quantiles, trial.fit.quantiles(x)))
         report = {"crps_ratio": own / teachers if teachers else 1.0, "crps": own, "teacher_crps": teachers}
-        report |= {"coverage_90": float(np.mean((low <= y) & (y <= high))), "held_out_rows": len(y)}
-        student = _train(student, _lesson(fit, fit.known.x, random), complete, _STEPS, random, bar)
+        report |= {"coverage_90": coverage_90(quantiles, y), "held_out_rows": len(y)}
+        student = _train(student, _lesson(fit, random), complete, _STEPS, random, bar)
     return dataclasses.replace(student, report=report)

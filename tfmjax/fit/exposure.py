@@ -94,10 +94,8 @@ def fit_exposure(
     if held_out:
         held, quantiles = map(np.concatenate, zip(*held_out, strict=True))
         if rows.y[held].any():
-            forecasts, others, exposure, y = (
-                quantiles.mean(axis=1),
-                np.zeros((2, len(held))),
-                rows.x[held, feature],
-                rows.y[held],
-            )
+            forecasts = quantiles.mean(axis=1)
+            others = np.zeros((2, len(held)))
+            exposure = rows.x[held, feature]
+            y = rows.y[held]
     return rating, Events.of(rating(forecasts, others), exposure, y)

@@ -31,10 +31,8 @@ def fit_table(
 ) -> Fit:
     """Checks and encodes the inputs, and fits. The last three each hold a value for each row, or name a column."""
     frame = frames.as_frame(table)
-    per_row, schema = (
-        {"y": read_target(y, len(frame), settings)},
-        dict[str, Any](named_columns=frames.has_column_names(table)),
-    )
+    per_row = {"y": read_target(y, len(frame), settings)}
+    schema = dict[str, Any](named_columns=frames.has_column_names(table))
     per_row["weight"] = read_weights(sample_weight, len(frame))
     if groups is not None:
         per_row["groups"] = frames.as_groups(frames.column_or_values(frame, groups), len(frame))

@@ -65,10 +65,8 @@ def _linearity(quantiles: np.ndarray) -> np.ndarray:
 
 def _draws(fit: Fit, rows: Rows, draws: int, random: np.random.Generator) -> Iterator[tuple[slice, np.ndarray]]:
     """`[rows, draws]`, block by block."""
-    loadings_of, common = (
-        fit.ensemble.loadings(fit.recipe.random_state),
-        random.standard_normal((PATHS + 1, draws), np.float32),
-    )
+    loadings_of = fit.ensemble.loadings(fit.recipe.random_state)
+    common = random.standard_normal((PATHS + 1, draws), np.float32)
     effects = [_draw_effect(effect, rows, draws, random) for effect in fit.tuning.effects]
     left, feature = 1 - sum(effect.share for effect in fit.tuning.effects), fit.schema.exposure_feature
     usual_exposure = None if feature is None else fit.rows.x[:, feature].mean()

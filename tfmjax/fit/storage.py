@@ -53,10 +53,8 @@ def write_folder(path: Location, kind: str, schema: Schema, arrays: dict[str, An
     with replacing(absolute(path)) as new:
         new.mkdir()
         encoder, described = schema.to_tree(new / _TEXT_MODEL)
-        metadata, arrays = (
-            {"format_version": FORMAT_VERSION, "kind": kind} | metadata | described,
-            arrays | {"encoder": encoder},
-        )
+        metadata = {"format_version": FORMAT_VERSION, "kind": kind} | metadata | described
+        arrays = arrays | {"encoder": encoder}
         (new / _METADATA).write_text(json.dumps(metadata, default=_plain), encoding="utf-8")
         check_room(new.parent, arrays)
         with ocp.PyTreeCheckpointer() as checkpointer:
@@ -101,10 +99,8 @@ def save_fit(path: Location, fit: Fit) -> None:
 
 def fit_from_tree(schema: Schema, arrays: dict[str, Any], metadata: dict[str, Any]) -> Fit:
     fields = _model_from_tree(arrays["forecaster"], metadata["forecaster"], arrays.get("labels", {}))
-    settings, recipe = (
-        TableSettings(**_with_tuples(metadata["settings"])),
-        RecipeSettings(**_with_tuples(metadata["recipe"])),
-    )
+    settings = TableSettings(**_with_tuples(metadata["settings"]))
+    recipe = RecipeSettings(**_with_tuples(metadata["recipe"]))
     return Fit.condition(
         fields | {"settings": settings, "recipe": recipe, "schema": schema, "text_report": metadata["text_report"]}
     )
@@ -161,11 +157,9 @@ def _model_from_tree(arrays: dict[str, Any], metadata: dict[str, Any], labels: d
     model, head = build_model(ModelConfig(**metadata["model"]), jax.device_put(arrays["params"])), None
     if "head" in arrays:
         head = jax.device_get(build_model(model.config, arrays["params"] | {"head": arrays["head"]}).head)
-    levels, outlook, events = (
-        arrays.get("corrections", {}).get("levels"),
-        metadata.get("outlook"),
-        metadata.get("events"),
-    )
+    levels = arrays.get("corrections", {}).get("levels")
+    outlook = metadata.get("outlook")
+    events = metadata.get("events")
     tuning = Tuning(
         report=metadata["report"],
         members=metadata["views"],

@@ -17,7 +17,7 @@ from tfmjax.inference.sparse_gp import SparseGP
 from tfmjax.inference.support import Support
 from tfmjax.model import Model
 from tfmjax.model.head import Head
-from tfmjax.scores import LEVELS
+from tfmjax.scores import MEDIAN
 from tfmjax.threads import concurrently, single_threaded_blas
 
 FEW_ROWS = 40
@@ -25,7 +25,6 @@ _FEW_NEW = 0.02  # of the rows
 # As a number of members: one, and a second if the error is under this share of the target's standard deviation. It is
 # then mostly the kernel's own, and averages out.
 AS_NEEDED, _NEARLY_EXACT = 0, 0.08
-MEDIAN = len(LEVELS) // 2
 
 
 def small_sample_factor(rows: int) -> float:

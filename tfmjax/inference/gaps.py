@@ -8,7 +8,7 @@ from scipy.special import ndtr, ndtri
 
 from tfmjax.inference.blocks import in_blocks
 from tfmjax.model.targets import is_atom
-from tfmjax.scores import LEVELS
+from tfmjax.scores import LEVELS, MEDIAN
 
 DRAWS = 16
 _MOST_ROWS = 4000
@@ -75,7 +75,7 @@ def integrate(
     def of_block(block: slice) -> np.ndarray:
         filled = copula.impute(x[block], columns)
         quantiles = forecast(filled.reshape(-1, x.shape[1])).reshape(len(filled), DRAWS, -1)
-        medians = quantiles[..., len(LEVELS) // 2]
+        medians = quantiles[..., MEDIAN]
         quantiles = np.take_along_axis(quantiles, medians.argsort(axis=1)[..., None], axis=1)
         medians = np.sort(medians, axis=1)[..., None]
         gaps = np.diff(medians, axis=1)

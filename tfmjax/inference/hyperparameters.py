@@ -56,13 +56,10 @@ def fit_hyperparameters(
 
     It goes on instead if its samples held all its rows. A weight that a smaller sample has pruned never comes back.
     """
+    refinable = kernel_updates and np.count_nonzero(context.columns.live) <= _MOST_COLUMNS
 
     def is_clean(state: UpdateState) -> bool:
-        return bool(
-            bool(kernel_updates)
-            and np.count_nonzero(context.columns.live) <= _MOST_COLUMNS
-            and float(state.log_error) < np.log(_CLEAN)
-        )
+        return bool(refinable and float(state.log_error) < np.log(_CLEAN))
 
     first = min(_EARLY, config.sampled_rounds) if stop_early or kernel_updates else config.sampled_rounds
     state = _update(context, None, first, config.sample_rows)

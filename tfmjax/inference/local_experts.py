@@ -42,10 +42,8 @@ class Member(NamedTuple):
         cells = route(self.tree, coordinates)
         if len(present := np.unique(cells).tolist()) < 2:
             return function(max(present, default=0), slice(None))
-        parts, place = (
-            concurrently(lambda cell: function(cell, cells == cell), present),
-            cells.argsort(stable=True).argsort(),
-        )
+        parts = concurrently(lambda cell: function(cell, cells == cell), present)
+        place = cells.argsort(stable=True).argsort()
         return jax.tree.map(lambda *fields: np.concatenate(fields)[place], *parts)
 
     def quantiles(

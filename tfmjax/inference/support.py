@@ -7,8 +7,8 @@ import numpy as np
 from tfmjax.inference.rows import TrainingRows
 from tfmjax.model.head import FAR_FROM_KNOTS
 from tfmjax.model.targets import LEAST_ATOM_ROWS, is_atom
+from tfmjax.scores import TENTH
 
-_TENTH = 99  # the index of that quantile
 _LEAST_ROWS = 20  # Fewer may be positive, or whole, by chance.
 _CATCHMENT = 0.005  # A heavy atom takes the quantiles around it, as far as this share of the rows reaches.
 _EMPTY_GAP = 12  # rows
@@ -41,11 +41,9 @@ class Support(NamedTuple):
         around = y[np.clip([first - margin, first + counts - 1 + margin], 0, len(y) - 1)]
         # An atom at an end needs no margin: the quantiles beyond it fall onto it.
         around = np.where(heavy & (first > 0) & (first + counts < len(y)), around, values)
-        low, high, atoms = (
-            np.minimum(reach[0], around[0])[repeated],
-            np.maximum(reach[1], around[1])[repeated],
-            values[repeated],
-        )
+        low = np.minimum(reach[0], around[0])[repeated]
+        high = np.maximum(reach[1], around[1])[repeated]
+        atoms = values[repeated]
         between = atoms[:-1] / 2 + atoms[1:] / 2
         low[1:], high[:-1] = np.maximum(low[1:], between), np.minimum(high[:-1], between)
         return cls(
@@ -65,7 +63,7 @@ class Support(NamedTuple):
         too. An atom at zero always holds: counts and amounts stop there.
         """
         outside = ((x < self.feature_range[0]) | (x > self.feature_range[1])).any(axis=1)
-        (low, high), top, bottom = self.ends, quantiles[:, -1 - _TENTH], quantiles[:, _TENTH]
+        (low, high), top, bottom = self.ends, quantiles[:, -1 - TENTH], quantiles[:, TENTH]
         floor = np.where(self.positive & (top > -_NEGATIVE * error), 0, -np.inf)
         floor = np.where(self.capped[0] & ~(outside & (top < low) & (low != 0)), low, floor)
         return np.column_stack([floor, np.where(self.capped[1] & ~(outside & (bottom > high)), high, np.inf)])

@@ -8,9 +8,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tfmjax.scores import LEVELS
+from tfmjax.scores import MEDIAN, TENTH
 
-_TENTH, _MEDIAN = 99, len(LEVELS) // 2  # indices of quantiles
 _TAIL_ROWS = 5
 _OWN_TAIL = 3  # in distances from the median to the outer tenth: a normal tail ends sooner, and is left alone
 
@@ -36,16 +35,14 @@ class Taper(NamedTuple):
     def __call__(self, quantiles: np.ndarray) -> np.ndarray:
         """In place. A forecast whose bulk is out there, or is that wide, sets its own edge and scale."""
         for index, (side, outward) in enumerate(((-1, quantiles[:, ::-1]), (1, quantiles))):
-            median, tenth, last = (side * outward[:, at] for at in (_MEDIAN, -1 - _TENTH, -1))
+            median, tenth, last = (side * outward[:, at] for at in (MEDIAN, -1 - TENTH, -1))
             by_error, by_target = median + self.errors.edges[index], self.targets.edges[index]
             edge = np.maximum(np.minimum(by_error, by_target), median + _OWN_TAIL * (tenth - median))
             scale = np.where(by_error < by_target, self.errors.scales[index], self.targets.scales[index])
             rows = np.flatnonzero(last > edge)
-            tail, edge, scale = (
-                side * outward[rows, -_TENTH:],
-                edge[rows, None],
-                np.maximum(scale, tenth - median)[rows, None],
-            )
+            tail = side * outward[rows, -TENTH:]
+            edge = edge[rows, None]
+            scale = np.maximum(scale, tenth - median)[rows, None]
             tapered = edge + scale * np.log1p(np.maximum(tail - edge, 0) / np.where(scale > 0, scale, np.inf))
-            outward[rows, -_TENTH:] = side * np.minimum(tail, tapered)
+            outward[rows, -TENTH:] = side * np.minimum(tail, tapered)
         return quantiles

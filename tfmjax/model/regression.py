@@ -119,10 +119,8 @@ def locate_queries(network: DeepKernel, fitted: Regression, features: Features) 
     first = kernels.covariance(locate(inputs, fitted.first_kernel), fitted.first_points, fitted.first_kernel)
     parts = xp.stack([part @ coefficients for part in first.parts], axis=-1)
     warped, score = (parts.sum(-1) + kernels.MEAN_VARIANCE * coefficients.sum(0)[None]).T
-    means, nearby = (
-        Means(warped, score, parts[:, 0]),
-        nearby_moments(fitted.residuals, single(xp.add(*first.distances))),
-    )
+    means = Means(warped, score, parts[:, 0])
+    nearby = nearby_moments(fitted.residuals, single(xp.add(*first.distances)))
     around = neighbourhood(fitted.residuals, means, features.softened, nearby, left_out=False)
     return locate(inputs, fitted.posterior.kernel, network(around, fitted.table_token, fitted.residuals)), around, means
 

@@ -34,10 +34,8 @@ class AtomShift(NamedTuple):
         quantiles, forecast = quantiles.copy(), QuantileDistribution(quantiles[rows])
         # Between the atom and the first quantile past it, the grid would give values that lie in neither.
         moved = np.where(outward < after, np.minimum(moved, np.maximum(before - CELL / 2, CELL / 2)), 1 - CELL)
-        own, common = (
-            forecast.ppf(1 - moved if self.side > 0 else moved),
-            np.interp(outward / after, _OTHERS, self.others),
-        )
+        own = forecast.ppf(1 - moved if self.side > 0 else moved)
+        common = np.interp(outward / after, _OTHERS, self.others)
         quantiles[rows] = np.where((before < _RESOLVED) & (outward < after) & (self.shift > 0), common, own)
         return quantiles
 

@@ -57,10 +57,8 @@ def choose_outlook(origins: list[Origin], settings: RecipeSettings) -> Outlook:
     odds[odds < _LEAST_SHARE] = 0
     shares = dict(zip(origins[0].quantiles, (odds / odds.sum()).tolist(), strict=True))
 
-    grid, weights = (
-        candidate_spreads(1, settings.spread_max),
-        np.array([1, settings.crls_weight]) / (1 + settings.crls_weight),
-    )
+    grid = candidate_spreads(1, settings.spread_max)
+    weights = np.array([1, settings.crls_weight]) / (1 + settings.crls_weight)
     tables = []
     for origin in origins:
         mixed = _mix(shares, origin.quantiles)

@@ -68,10 +68,11 @@ def _finetuned(
 
 def learn(rows: TrainingRows, folds: list[FoldFit], settings: RecipeSettings) -> Lessons:
     """The corrections come first, since they are quick. Where they find nothing amiss, fine-tuning would not pay."""
+    atoms = Support.of(rows).atoms
 
     def correct(folds: list[FoldFit]) -> tuple[Corrections, dict[str, Any]]:
         held = pooled(folds)
-        return choose_corrections(held, Support.of(rows).atoms, settings, share=len(held.y) / len(rows))
+        return choose_corrections(held, atoms, settings, share=len(held.y) / len(rows))
 
     corrections, report = correct(folds)
     head, finetuning = None, dict(OFF)

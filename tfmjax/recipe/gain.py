@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfmjax.scores import coverage_90
+
 _TO_NARROW = 2
 _SOUND_COVERAGE, _MOST_MEAN_COST = 0.85, 0.01
 
@@ -40,10 +42,8 @@ def squared_error(quantiles: Any, y: Any) -> Any:
 
 def mean_brake(before: np.ndarray, after: np.ndarray, y: np.ndarray, min_significance: float) -> str | None:
     """Guards against a step that moves a skewed forecast's mean away, unless the intervals were too narrow to leave."""
-    covered, gain = (
-        np.mean((before[:, 49] <= y) & (y <= before[:, 949])),
-        Gain.between(squared_error(before, y), squared_error(after, y)),
-    )
+    covered = coverage_90(before, y)
+    gain = Gain.between(squared_error(before, y), squared_error(after, y))
     return (
         "biases the mean" if min_significance and covered > _SOUND_COVERAGE and gain.share < -_MOST_MEAN_COST else None
     )

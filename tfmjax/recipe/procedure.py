@@ -18,7 +18,7 @@ from tfmjax.recipe.dependence import find_effects
 from tfmjax.recipe.settings import SMALL_TABLE, RecipeSettings
 from tfmjax.recipe.split import LEAST_ROWS, Fold, held_out_folds
 from tfmjax.recipe.tuning import Solved, Tuning
-from tfmjax.scores import crps
+from tfmjax.scores import coverage_90, crps
 from tfmjax.threads import concurrently, cores, single_threaded_blas
 
 _STEPS = ("held_out", "finetune", "recentre", "spread", "recalibrate")
@@ -39,13 +39,12 @@ def _skipped(reason: str, steps: tuple[str, ...] = _STEPS) -> dict[str, Any]:
 def _summary(rows: TrainingRows, folds: list[tuple[np.ndarray, np.ndarray]]) -> dict[str, Any]:
     positions, quantiles = map(np.concatenate, zip(*folds, strict=True))
     y, split = rows.y[positions], "time" if rows.time is not None else "groups" if rows.groups is not None else "rows"
-    covered = float(np.mean((quantiles[:, 49] <= y) & (y <= quantiles[:, 949])))
     return {
         "by": split,
         "folds": len(folds),
         "rows": len(y),
         "crps": float(crps(quantiles, y).mean()),
-        "coverage_90": covered,
+        "coverage_90": coverage_90(quantiles, y),
     }
 
 
@@ -57,7 +56,9 @@ def _run(
     with progress_bar(total=len(tasks), show=progress, desc="Fitting", unit="fit", delay=2, leave=False) as bar:
 
         def run(task: Callable[[], Any]) -> Any:
-            return (task(), bar.update())[0]
+            result = task()
+            bar.update()
+            return result
 
         together = shapes.THREADED_ROWS < rows <= (shapes.EXACT_ROWS if len(tasks) >= cores() else SMALL_TABLE)
         solved, *results = concurrently(run, tasks) if together else [run(task) for task in tasks[::-1]][::-1]

@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tfmjax.inference import TrainingRows
-from tfmjax.inference.ensemble import MEDIAN
 from tfmjax.inference.rows import DuplicateGroups
 from tfmjax.inference.units import Units
 from tfmjax.recipe.gain import Gain
 from tfmjax.recipe.settings import RecipeSettings
-from tfmjax.scores import crps
+from tfmjax.scores import MEDIAN, crps
 
 _RADII = (0.01, 0.03, 0.1)  # as shares of the distance between two random rows
 _PULLS = (0.25, 0.5, 1.0)

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfmjax.inference.ensemble import MEDIAN, widen
+from tfmjax.inference.ensemble import widen
 from tfmjax.recipe.gain import Gain, mean_brake
 from tfmjax.recipe.settings import RecipeSettings
-from tfmjax.scores import LEVELS, WEIGHTS, weighted_scores
+from tfmjax.scores import LEVELS, MEDIAN, WEIGHTS, weighted_scores
 
 # (quantiles, y, spreads, pinned) -> CRPS and CRLS as [2, rows, spreads]
 Rule = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]

@@ -69,9 +69,7 @@ def coefficients(posterior: Posterior, draws: Draws) -> Float[Array, "rows paths
 def loadings(posterior: Posterior, draws: Draws, solved: Array, queries: Points) -> Float[Array, "queries paths"]:
     """The paths, scaled so that two rows' product is their outcomes' correlation. `solved` are `coefficients`."""
     cross = kernels.covariance(queries, posterior.points, posterior.kernel).total
-    (values, own), noise = (
-        _prior(draws, queries, posterior.kernel),
-        1 / masked_mean(1 / posterior.noise, posterior.used),
-    )
+    values, own = _prior(draws, queries, posterior.kernel)
+    noise = 1 / masked_mean(1 / posterior.noise, posterior.used)
     values = (values - cross @ solved) / PATHS**0.5
     return values / xp.sqrt(xp.vecdot(values, values) + own + noise)[:, None]
