@@ -55,7 +55,7 @@ def test_the_sparse_gps_left_out_mean_ignores_a_row_and_its_duplicates(draw_rows
         sparse_gp.fit_sparse_gp(config, TrainingRows(x, np.zeros(4, bool), targets, np.ones(700)))
         for targets in (y, y + (np.arange(700) >= 697))
     )
-    assert_allclose(moved[-3:], left_out[-3:], atol=1e-6)
+    assert_allclose(moved(np.arange(697, 700)), left_out(np.arange(700))[-3:], atol=1e-6)
     assert second.mean(x[-1:]) > first.mean(x[-1:]) + 1e-3
 
 

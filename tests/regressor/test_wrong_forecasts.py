@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from tfmjax import TFMRegressor
 from tfmjax.scores import crps
 
-SEEDS = range(2)
+SEEDS = range(5)
 
 
 def draw(rows, seed):
@@ -198,6 +198,21 @@ def test_later_dates_are_covered_without_being_told_of_time(growth):
         y = trend + 10 * np.sin(np.arange(144) * np.pi / 6) + 2 * np.random.default_rng(seed).normal(size=144)
         covered.append(coverage(fit(months[:120], y[:120]).predict_quantiles(months[120:]), y[120:]))
     assert np.mean(covered) >= 0.8
+
+
+def test_a_row_number_that_the_target_ignores_costs_little_however_far_it_runs():
+    x, y = draw(300, seed=0)
+    model = fit(np.column_stack([x, np.arange(300)]), y)
+    quantiles = model.predict_quantiles(np.column_stack([NEW_X, 300 + np.arange(400)]))
+    assert crps(quantiles, NEW_Y).mean() < 1.06 * crps(clean_forecast(300, 0), NEW_Y).mean()
+
+
+def test_a_far_query_of_a_skewed_target_is_wide_and_keeps_its_mean_among_the_targets():
+    x, y = draw(300, seed=0)
+    y = np.exp(y)
+    forecast = fit(x, y).predict_distribution([[0, 0, 0, 0], [30, 0, 0, 0]])
+    near, far = forecast.quantiles[:, 949] - forecast.quantiles[:, 49]
+    assert far > 2 * near and forecast.mean()[1] < y.max()
 
 
 def test_width_grows_with_the_distance_from_the_training_rows():

@@ -88,7 +88,7 @@ def clean(rows: TrainingRows) -> tuple[Cleaning, TrainingRows]:
 
     numbers = [feature for feature in numeric if is_row_number(x[:, feature])] if x.shape[1] > 1 else []
     unused = [feature for feature in numbers if is_sorted_by(y[kept], x[kept, feature])]
-    copies = surplus_copies((np.delete(x, numbers, axis=1) if numbers else x)[kept], y[kept])
+    copies = surplus_copies(x[kept], y[kept], numbers)
     cleaning = Cleaning(found, codes, unused, int(copies.sum()), int((~weighty).sum()), kept[~copies])
 
     if unused or wild:

@@ -1,5 +1,7 @@
 """Copied records, exact or not. Each vouches for its original, which makes a table look free of noise."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tfmjax.inference.rows import DuplicateGroups
@@ -15,19 +17,23 @@ _SAME_TARGET = 0.01  # of the typical deviation
 _DISAGREEMENT = 0.05  # among copies, as a share of that among any two rows
 
 
-def surplus_copies(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Marks most of the copies, if they are many. Equal rows whose targets differ are replicates, and all stay."""
+def surplus_copies(x: np.ndarray, y: np.ndarray, row_numbers: Sequence[int] = ()) -> np.ndarray:
+    """Marks the copies, if they are many. Equal rows whose targets differ are replicates, and all stay.
+
+    So do a few exact copies, which the model solves for as one, and which show it that equal rows agree.
+    """
     surplus, rows, random = np.zeros(len(y), bool), np.arange(len(y)), np.random.default_rng(0)
     if len(y) < (1 + _MANY) * _LEAST_ORIGINALS:
         return surplus
-    original, z = _originals(x, random), Units.of(y[:, None]).standardise(y[:, None])[:, 0]
+    original = _originals(np.delete(x, row_numbers, axis=1) if row_numbers else x, random)
+    z = Units.of(y[:, None]).standardise(y[:, None])[:, 0]
     repeated, agrees = original != rows, np.abs(z - z[original]) < _SAME_TARGET
     copies, originals = np.flatnonzero(repeated & agrees), np.count_nonzero(~repeated)
     if originals >= _LEAST_ORIGINALS and len(copies) > _MANY * originals:
         by_chance = np.mean(np.abs(z - random.permutation(z)) >= _SAME_TARGET)
-        surplus[random.permutation(copies)[int(_KEPT * originals) :]] = (
-            1 - agrees[repeated].mean() < _DISAGREEMENT * by_chance
-        )
+        surplus[copies] = 1 - agrees[repeated].mean() < _DISAGREEMENT * by_chance
+        few = random.permutation(copies)[: int(_KEPT * originals)]
+        surplus[few[np.isclose(x[few], x[original[few]], 0, 0, equal_nan=True).all(axis=1)]] = False
     return surplus
 
 

@@ -17,6 +17,7 @@ from tfmjax.distil.queries import draw_queries
 from tfmjax.distil.student import Student, TargetScale
 from tfmjax.fit import Fit, Trial
 from tfmjax.inference.compiling import Program
+from tfmjax.inference.descent import CHUNK, descend, in_chunks, schedule
 from tfmjax.inference.gaps import complete_columns
 from tfmjax.inference.support import Support
 from tfmjax.model.backend import with_numpy
@@ -25,7 +26,7 @@ from tfmjax.scores import LEVELS, coverage_90, crps
 from tfmjax.table import pad
 
 _QUERIES, _STEPS = 36_000, 750  # for each of the two teachers
-_BATCH, _CHUNK = 1024, 25
+_BATCH = 1024
 _RATE, _WARMUP = 2.5e-2, 40
 _GAPPY = 0.08  # of the rows in a batch
 _FEATURE_STEP = 64  # Features are padded to a multiple, so that tables share compiled programs.
@@ -52,12 +53,8 @@ def _start(weights: Weights) -> Any:
 
 
 @Program
-def _descend(weights: Weights, moments: Any, features: Array, taught: Array, rates: Array) -> tuple[Weights, Any]:
-    def step(state: tuple[Weights, Any], batch: tuple[Array, Array, Array]) -> tuple[tuple[Weights, Any], None]:
-        moves, moments = _OPTIMISER.update(jax.grad(_loss)(state[0], *batch[:2]), state[1], state[0])
-        return (optax.tree.add_scale(state[0], batch[2], moves), moments), None
-
-    return jax.lax.scan(step, (weights, moments), (features, taught, rates))[0]
+def _descend(weights: Weights, moments: Any, batches: tuple[Array, Array], rates: Array) -> tuple[Weights, Any]:
+    return descend(lambda weights, batch: _loss(weights, *batch), _OPTIMISER, (weights, moments), batches, rates)
 
 
 def _train(
@@ -67,20 +64,19 @@ def _train(
     padded = -(-features // _FEATURE_STEP) * _FEATURE_STEP
     weights = student.weights | {"kernel_0": pad(student.weights["kernel_0"], (padded, width), 0)}
     moments = _start(weights)
-    numbers = np.arange(steps, dtype=np.float32)
-    for rates in (_RATE * np.minimum((numbers + 1) / _WARMUP, 1) * (1 - numbers / steps)).reshape(-1, _CHUNK):
-        rows = random.integers(len(taught), size=_CHUNK * _BATCH)
+    for rates in in_chunks(schedule(_RATE, _WARMUP, steps)):
+        rows = random.integers(len(taught), size=CHUNK * _BATCH)
         x, gappy = lesson.x[rows], np.flatnonzero(random.random(len(rows)) < _GAPPY)
         # Most of those rows lose one column, and some lose many.
         lost = random.random((len(gappy), x.shape[1])) < random.random((len(gappy), 1)) ** 6
         lost[np.arange(len(gappy)), random.integers(x.shape[1], size=len(gappy))] = True
         x[gappy] = np.where(lost & complete, np.nan, x[gappy])
-        embedded = np.zeros((_CHUNK, _BATCH, padded), np.float32)
+        embedded = np.zeros((CHUNK, _BATCH, padded), np.float32)
         with with_numpy():
-            for batch, values in zip(embedded, np.split(x, _CHUNK), strict=True):
+            for batch, values in zip(embedded, np.split(x, CHUNK), strict=True):
                 batch[:, :features] = student.embedding(values)
-        weights, moments = _descend(weights, moments, embedded, taught[rows].reshape(_CHUNK, _BATCH, -1), rates)
-        bar.update(_CHUNK)
+        weights, moments = _descend(weights, moments, (embedded, taught[rows].reshape(CHUNK, _BATCH, -1)), rates)
+        bar.update(CHUNK)
     weights = jax.tree.map(np.array, weights)
     return dataclasses.replace(student, weights=weights | {"kernel_0": weights["kernel_0"][:features]})
 

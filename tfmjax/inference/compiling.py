@@ -23,7 +23,7 @@ from jax.experimental import serialize_executable
 import tfmjax_kernels
 from tfmjax import cache
 from tfmjax.inference import shapes as sizes
-from tfmjax.model.backend import quick_compiler_options, with_numpy
+from tfmjax.model.backend import compiler_options, with_numpy
 from tfmjax.threads import cores
 
 Result = TypeVar("Result")
@@ -118,7 +118,7 @@ class Program(Generic[Result]):
 
     def _load_or_compile(self, structure: Any, shapes: tuple, static: tuple, settings: tuple) -> tuple[Result, Future]:
         """A call's entry names that of its lowered program, which outlives most changes to the source."""
-        name, options = (self._function.__module__, self._function.__qualname__), quick_compiler_options()
+        name, options = (self._function.__module__, self._function.__qualname__), compiler_options()
         call = _key(_source(), name, structure, shapes, static, settings)
         if entry := cache.read(call):
             key, result = pickle.loads(entry)

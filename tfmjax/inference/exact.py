@@ -1,6 +1,7 @@
 """An expert: the model, conditioned on as many rows as one exact GP solve takes."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -56,9 +57,15 @@ class Expert:
     mean_weight: float
     taper: Taper
 
+    @functools.cached_property
+    def head_scaling(self) -> Scaling:
+        """The model standardises the targets that it is given once more, and its head answers in those units."""
+        centre, scale, target = self.scaling.centre, self.scaling.scale, self.cache.target
+        return self.scaling._replace(centre=centre + scale * float(target.centre), scale=scale * float(target.scale))
+
     @property
     def typical_error(self) -> float:
-        return abs(self.scaling.scale) * float(self.cache.gp.scale.size)
+        return abs(self.head_scaling.scale) * float(self.cache.gp.scale.size)
 
     def decode(
         self,
@@ -87,7 +94,7 @@ class Expert:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Ordered quantiles, and whether each row has duplicates in the context."""
         # A fine-tuned head has learned the first member's side of the target, and does not know the mirrored one.
-        centre, scale = self.scaling.centre, self.scaling.scale
+        centre, scale = self.head_scaling.centre, self.head_scaling.scale
         head = head if head and scale > 0 else self.model.head
 
         def finish(inputs: HeadInputs) -> tuple[np.ndarray, Array]:
@@ -101,8 +108,7 @@ class Expert:
 
     def refitted(self, rows: TrainingRows) -> "Expert":
         """On other rows of the same table, with the hyperparameters that it has."""
-        scaling = self.scaling.with_targets(rows.y)
-        return _encoded(self.model, rows, scaling, prepare_context(*padded(rows, scaling)), self.updates)
+        return _encoded(self.model, rows, self.scaling, prepare_context(*padded(rows, self.scaling)), self.updates)
 
     def extended(self, rows: TrainingRows) -> Self:
         """With more rows in its final GP."""

@@ -99,7 +99,7 @@ def prepare_members(
         tree, cells = partition(coordinates, count, min(len(rows), shapes.EXPERT_ROWS), random)
         return Member(
             concurrently(
-                lambda own: _fit_local(model, rows.take(own), member, global_mean[own], gp, kernel_updates), cells
+                lambda own: _fit_local(model, rows.take(own), member, global_mean(own), gp, kernel_updates), cells
             ),
             tree,
         )

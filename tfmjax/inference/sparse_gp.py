@@ -136,8 +136,8 @@ class SparseGP(NamedTuple):
         return self.scaling.centre + self.scaling.scale * self._on_rows(_mean, (self.basis, self.coefficients), x)
 
 
-def fit_sparse_gp(config: ModelConfig, rows: TrainingRows) -> tuple[SparseGP, np.ndarray]:
-    """The GP on rows in random order, and its mean for each of them with that row and its duplicates left out."""
+def fit_sparse_gp(config: ModelConfig, rows: TrainingRows) -> tuple[SparseGP, Callable[[np.ndarray], np.ndarray]]:
+    """The GP on rows in random order, and a function from their indices to its means, each with its row left out."""
     if not config.solver:
         raise ValueError(f"A model without the solver reads at most {shapes.EXACT_ROWS:,} rows.")
     sample = rows.take(slice(shapes.EXPERT_ROWS))
@@ -145,7 +145,7 @@ def fit_sparse_gp(config: ModelConfig, rows: TrainingRows) -> tuple[SparseGP, np
     context = prepare_context(*padded(sample, scaling))
     updates, (weight, y) = fit_hyperparameters(context, config), duplicates.pool(rows)
 
-    def groups(block: slice) -> tuple[np.ndarray, ...]:
+    def groups(block: slice | np.ndarray) -> tuple[np.ndarray, ...]:
         relative = pad(weight[block] / sample.weight.mean(), (_BLOCK,))
         return scaling.features(rows.x[duplicates.first[block]], _BLOCK), scaling.targets(y[block], _BLOCK), relative
 
@@ -159,5 +159,10 @@ def fit_sparse_gp(config: ModelConfig, rows: TrainingRows) -> tuple[SparseGP, np
 
     gram, moment = (np.sum(parts, axis=0) for parts in zip(*concurrently(accumulate, range(_SUMS)), strict=True))
     root, coefficients = _solve(gram + np.eye(len(gram)), moment)
-    left_out = _run(_left_out, (basis, root, coefficients), groups, len(y))[duplicates.label]
-    return SparseGP(scaling, updates, basis, coefficients), scaling.centre + scaling.scale * left_out
+
+    def left_out(indices: np.ndarray) -> np.ndarray:
+        labels = duplicates.label[indices]
+        means = _run(_left_out, (basis, root, coefficients), lambda block: groups(labels[block]), len(labels))
+        return scaling.centre + scaling.scale * means
+
+    return SparseGP(scaling, updates, basis, coefficients), left_out

@@ -84,11 +84,6 @@ class Scaling(NamedTuple):
         )
         return cls(units, centre, scale * (-1) ** member, contrasts)
 
-    def with_targets(self, y: np.ndarray) -> "Scaling":
-        """The model answers in the standard units of its context's targets, so ours must follow when those change."""
-        centre, scale = _moments(y)
-        return self._replace(centre=centre, scale=np.copysign(scale, self.scale))
-
     def features(self, x: np.ndarray, rows: int) -> np.ndarray:
         z = self.units.standardise(x)
         if (used := self.contrasts.any(axis=1)).any():

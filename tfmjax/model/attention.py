@@ -55,7 +55,7 @@ def separation(distances: Distances | None, score: Array, hidden: Int[Array, " q
         return masked(xp.log(relative), visible, fill=1e12)
 
     logs = [log_distance(single(squares)) for squares in distances or (xp.ones(visible.shape),) * 2]
-    return xp.stack([*logs, xp.abs(single(score)[:, None] - keys.score[None])], axis=1)
+    return stop_gradient(xp.stack([*logs, xp.abs(single(score)[:, None] - keys.score[None])], axis=1))
 
 
 def _attention(query: Array, slopes: Array, positions: Positions, memory: KeysValues) -> Array:

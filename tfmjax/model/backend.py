@@ -51,12 +51,17 @@ else:
     xp, special = _Namespace(jnp, np), _Namespace(jax.scipy.special, scipy.special)
 
 
-def quick_compiler_options() -> dict[str, Any]:
-    """On a CPU these halve XLA's compilation, at little cost to programs whose time goes on matrix products."""
+def compiler_options() -> dict[str, Any]:
+    """On a CPU these cut XLA's compilation to a third, at little cost to programs that mostly multiply matrices."""
     if jax.default_backend() != "cpu":
         return {}
-    older_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    return {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512, **older_emitters}
+    # YNNPACK's sums over a leading axis, which gradients are full of, are several times as slow as XLA's own.
+    older = {
+        "xla_cpu_use_fusion_emitters": False,
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    }
+    common = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+    return common | older if jax.__version_info__ < (0, 11) else common
 
 
 def in_numpy(version: Callable) -> Callable[[Function], Function]:
@@ -89,7 +94,12 @@ def _loop(step: Callable, carry: Any, stacked: Any) -> tuple[Any, Any]:
     return carry, jax.tree.map(lambda *parts: np.stack(parts), *results)
 
 
-scan = in_numpy(_loop)(jax.lax.scan)
+@in_numpy(_loop)
+def scan(step: Callable, carry: Any, stacked: Any) -> tuple[Any, Any]:
+    """For a gradient, a CPU repeats each step sooner than it stores and fetches all that the step made."""
+    return jax.lax.scan(
+        jax.checkpoint(step, prevent_cse=False) if jax.default_backend() == "cpu" else step, carry, stacked
+    )
 
 
 # NumPy takes one entry at a time, which then stays in the cache.

@@ -29,7 +29,6 @@ _KNOT_WEIGHTS = (0.6, 0.2, *[0.05] * HEADS, 0.0, 0.0, 0.0, 0.0, 0.0)
 _KNOT_WIDTH = 24
 FAR_FROM_KNOTS = 30  # in typical errors. A mean this far from every atom is a new value, and no miss.
 _ROUNDING = 1e-6  # No forecast in float32 is more exact than this.
-_NEAR_ATOM, _INWARD = 0.25, np.array([1, -1], np.float32)  # in typical errors
 _LEVELS = LEVELS[None].astype(np.float32)
 _NORMAL = ndtri(LEVELS)[None].astype(np.float32)
 _VARIANCE_SHARE = 0.7  # The width starts by following the GP's variance in part, as that knows only the inputs.
@@ -66,13 +65,11 @@ def _novelty(inputs: HeadInputs, scale: ErrorScale) -> Float[Array, "queries 1"]
     return xp.where(inputs.has_duplicates, 0, xp.sqrt(xp.maximum(excess, 0) + sparse**2 + rounding**2))[:, None]
 
 
-def _keep_end_atoms(quantiles: Array, probability: Array, knots: Knots, scale: ErrorScale) -> Array:
-    """A blend misses an atom by a little. At a floor or a cap, the levels that the knots put there go back to it."""
-    ends, values = xp.stack([xp.int32(0), (knots.share > 0).sum(dtype=xp.int32) - 1]), single(knots.values)
-    mass, (low, high) = probability[:, ends] * knots.atom[ends][None], values[ends]
-    near_low, near_high = scale.warp.invert(scale.warp.apply(values[ends]) + _NEAR_ATOM * scale.size * _INWARD)
-    floor = xp.where((mass[:, :1] > _LEVELS) & (quantiles < near_low), low, xp.inf)
-    cap = xp.where((mass[:, 1:] > 1 - _LEVELS) & (quantiles > near_high), high, -xp.inf)
+def _keep_end_atoms(quantiles: Array, probability: Array, knots: Knots) -> Array:
+    """A hurdle model: a floor or a cap has the probability that the knots give it, which a blend would smear."""
+    ends = xp.stack([xp.int32(0), (knots.share > 0).sum(dtype=xp.int32) - 1])
+    mass, (low, high) = probability[:, ends] * knots.atom[ends][None], single(knots.values)[ends]
+    floor, cap = xp.where(mass[:, :1] > _LEVELS, low, xp.inf), xp.where(mass[:, 1:] > 1 - _LEVELS, high, -xp.inf)
     return xp.maximum(xp.minimum(quantiles, floor), cap)
 
 
@@ -119,9 +116,10 @@ class Head(nnx.Module):
         correction = size * (skip * inputs.errors).sum(1, keepdims=True) + spread * shift
         centre = single(inputs.centre)[:, None] + correction
         shape = exact_products(xp.matmul)(_DEVIATION_PER_ERROR * xp.exp(xp.clip(2 * slopes, -9, 6)), _RAMPS)
-        smooth = warp.invert(
-            centre + np.sign(_NORMAL) * xp.sqrt((spread * shape) ** 2 + (novelty * _NORMAL) ** 2 + 1e-30)
-        )
+        usual = spread * shape
+        widened = centre + np.sign(_NORMAL) * xp.sqrt(usual**2 + (novelty * _NORMAL) ** 2 + 1e-30)
+        # Through an exponential, doubt about a far query would become a huge upper tail, and so a huge mean.
+        smooth = warp.straight_past(centre + usual).invert(widened)
 
         edges = warp.apply(single(knots.values[1:] + knots.values[:-1]) / 2)
         probability = self._probability(inputs, weights, (edges[None] - centre) / (spread + 1e-3), knots)
@@ -133,4 +131,4 @@ class Head(nnx.Module):
         far = 4 * beyond + stop_gradient(atomic * between) + xp.log1p((novelty / size) ** 2)
         share = special.expit(5 * blend - 1.5 + 3 * atomic + 1.5 * (1 - atomic) * xp.log(size) - far)
         blended = (1 - share) * smooth + share * _knot_quantiles(probability, knots)
-        return _keep_end_atoms(blended, probability, knots, scale), probability
+        return _keep_end_atoms(blended, probability, knots), probability

@@ -57,6 +57,12 @@ class ContextCache(NamedTuple):
         return codes, cast(expand(self.columns, x, codes), self.gp.scale.size.dtype)
 
 
+class Forecast(NamedTuple):
+    quantiles: Float[Array, "queries levels"]  # of the standardised target
+    probability: Float[Array, "queries knots"]
+    cache: ContextCache
+
+
 class Model(nnx.Module):
     """The GP runs in float64 under `jax.enable_x64`, and otherwise in float32 with a floor on the noise."""
 
@@ -71,16 +77,20 @@ class Model(nnx.Module):
         self.head = Head(config.width, rngs)
 
     def __call__(self, table: Table) -> Float[Array, "queries levels"]:
+        """Quantiles in the table's own units."""
+        quantiles, _, cache = self.forecast(table)
+        return single(cache.target.centre) + single(cache.target.scale) * quantiles
+
+    def forecast(self, table: Table) -> Forecast:
         """All stages in one program. `tfmjax.inference` compiles them apart, and picks a precision between."""
         x, y = (xp.asarray(array, xp.result_type(float)) for array in (table.x, table.y))
         slots = min(self.config.level_slots, max(len(x) // _ROWS_PER_SLOT, _LEAST_SLOTS))
         context = prepare(x, y, table.categorical, xp.ones_like(y), xp.nan * y, slots=slots)
         samples = draw_samples(context, self.config.sampled_rounds, self.config.sample_rows)
-        updates = run_updates(samples) if self.config.solver else None
-        cache = self.encode(context, updates)
-        quantiles = self.head(self.decode(cache, table.query_x), cache.gp.scale, cache.target.knots)
-        quantiles = xp.clip(quantiles, *single(cache.target.limits))
-        return single(cache.target.centre) + single(cache.target.scale) * quantiles
+        cache = self.encode(context, run_updates(samples) if self.config.solver else None)
+        inputs = self.decode(cache, table.query_x)
+        quantiles, probability = self.head.outputs(inputs, cache.gp.scale, cache.target.knots)
+        return Forecast(xp.clip(quantiles, *single(cache.target.limits)), probability, cache)
 
     def encode(self, context: Context, updates: UpdateState | None) -> ContextCache:
         """Runs in the precision of the updates. The columns keep theirs, so that only equal rows are duplicates."""

@@ -10,7 +10,7 @@ from tfmjax.scores import LEVELS
 
 
 @jax.custom_jvp
-def _unrolled(
+def _summed(
     start: Float[Array, "queries ramps"], steepness: Float[Array, "queries ramps"], height: Float[Array, " ramps"]
 ) -> Float[Array, "queries levels"]:
     """Each ramp rises from zero at level `start` to its `height`, which is taken as a constant."""
@@ -19,12 +19,12 @@ def _unrolled(
     def add(total: Array, ramp: tuple[Array, Array, Array]) -> tuple[Array, None]:
         return total + ramp[2] * jnp.clip((levels - ramp[0][:, None]) * ramp[1][:, None], 0, 1), None
 
-    # Unrolled, the sum becomes one pass over the result.
+    # Unrolled, the sum becomes one pass over the result. But a CPU would then repeat it in every part of a gradient.
     zeros = jnp.zeros((len(start), len(LEVELS)), start.dtype)
-    return jax.lax.scan(add, zeros, (start.T, steepness.T, height), unroll=True)[0]
+    return jax.lax.scan(add, zeros, (start.T, steepness.T, height), unroll=jax.default_backend() != "cpu")[0]
 
 
-@_unrolled.defjvp
+@_summed.defjvp
 def _differentiate(primals: tuple[Array, Array, Array], tangents: tuple[Array, Array, Array]) -> tuple[Array, Array]:
     """A ramp's change is linear in the level along its slope, and zero off it, so running sums add them all up."""
     (start, steepness, height), (moved, steepened, _) = primals, tangents
@@ -37,7 +37,7 @@ def _differentiate(primals: tuple[Array, Array, Array], tangents: tuple[Array, A
         return jnp.cumsum(steps.at[queries, first].add(values).at[queries, last].add(-values), axis=1)[:, :-1]
 
     constant, slope = -height[None] * (steepness * moved + start * steepened), height[None] * steepened
-    return _unrolled(*primals), along_slopes(constant) + along_slopes(slope) * jnp.asarray(LEVELS, start.dtype)[None]
+    return _summed(*primals), along_slopes(constant) + along_slopes(slope) * jnp.asarray(LEVELS, start.dtype)[None]
 
 
 def _integrated(start: np.ndarray, steepness: np.ndarray, height: np.ndarray) -> np.ndarray:
@@ -53,4 +53,4 @@ def _integrated(start: np.ndarray, steepness: np.ndarray, height: np.ndarray) ->
     return bends.reshape(len(start), -1)[:, :-2].cumsum(1).cumsum(1).astype(start.dtype)
 
 
-sum_of_ramps = in_numpy(_integrated)(_unrolled)
+sum_of_ramps = in_numpy(_integrated)(_summed)

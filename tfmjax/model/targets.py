@@ -39,6 +39,10 @@ class Warp(NamedTuple):
         y = self.anchor + (xp.expm1(curved) + xp.exp(self.reach) * (bend * bent - curved)) / bend
         return xp.where(self.bend == 0, bent, y)
 
+    def straight_past(self, warped: Array) -> "Warp":
+        """The warp whose inverse turns straight there already."""
+        return self._replace(reach=xp.minimum(self.reach, self.bend * (warped * self.scale + self.centre)))
+
 
 class Knots(NamedTuple):
     """Every value of a discrete target; otherwise its quantiles, of which atoms are always some."""

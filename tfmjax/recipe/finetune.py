@@ -9,6 +9,7 @@ import optax
 from jaxtyping import Array
 
 from tfmjax.inference.compiling import Program
+from tfmjax.inference.descent import CHUNK, descend, in_chunks, schedule
 from tfmjax.inference.exact import Expert
 from tfmjax.model.arrays import cast, take
 from tfmjax.model.errors import ErrorScale
@@ -19,8 +20,7 @@ from tfmjax.recipe.settings import RecipeSettings
 from tfmjax.scores import crps
 
 CHECKS = 6
-_BATCH, _CHUNK = 32, 25  # rows in a step, and steps in a call. All tables and settings share one compiled program.
-_WARMUP = 20
+_BATCH, _WARMUP = 32, 20
 _MEAN_SHARE = 0.3
 _PROMISING = 0.5  # Fine-tuning goes on only while it has this share of the evidence that it would need.
 _OPTIMISER = optax.chain(optax.zero_nans(), optax.clip_by_global_norm(1.0), optax.adam(1.0, b2=0.99))
@@ -39,8 +39,8 @@ class Examples(NamedTuple):
     def of(cls, expert: Expert, x: np.ndarray, y: np.ndarray, units: np.ndarray) -> "Examples":
         shared = jax.device_get((expert.cache.gp.scale, expert.cache.target.knots))
         scale, knots = jax.tree.map(lambda field: np.broadcast_to(field, (len(y), *np.shape(field))), shared)
-        units = np.tile(units / expert.scaling.scale ** np.array([1, 2]), (len(y), 1))
-        return cast(cls(expert.decode(x), scale, knots, expert.scaling.targets(y, len(y)), units), np.float32)
+        units = np.tile(units / expert.head_scaling.scale ** np.array([1, 2]), (len(y), 1))
+        return cast(cls(expert.decode(x), scale, knots, expert.head_scaling.targets(y, len(y)), units), np.float32)
 
 
 def usual_scores(quantiles: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -49,34 +49,28 @@ def usual_scores(quantiles: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def objective(quantiles: Any, y: Any, units: Any) -> Any:
     """CRPS alone barely sees the tails, and would let them carry the mean away."""
-    return (1 - _MEAN_SHARE) * crps(quantiles, y) / units[..., 0] + _MEAN_SHARE * squared_error(quantiles, y) / units[
-        ..., 1
-    ]
+    score, error = crps(quantiles, y) / units[..., 0], squared_error(quantiles, y) / units[..., 1]
+    return (1 - _MEAN_SHARE) * score + _MEAN_SHARE * error
+
+
+def _loss(head: Head, batch: Examples) -> Array:
+    quantiles = jax.vmap(head)(take(batch.inputs, np.s_[:, None]), batch.scale, batch.knots)[:, 0]
+    return objective(quantiles, batch.y, batch.units).mean()
 
 
 @Program
 def _descend(head: Head, moments: Any, batches: Examples, rates: Array) -> tuple[Head, Any]:
-    def loss(head: Head, batch: Examples) -> Array:
-        quantiles = jax.vmap(head)(take(batch.inputs, np.s_[:, None]), batch.scale, batch.knots)[:, 0]
-        return objective(quantiles, batch.y, batch.units).mean()
-
-    def step(state: tuple[Head, Any], batch: tuple[Examples, Array]) -> tuple[tuple[Head, Any], None]:
-        moves, moments = _OPTIMISER.update(jax.grad(loss)(state[0], batch[0]), state[1])
-        return (optax.tree.add_scale(state[0], batch[1], moves), moments), None
-
-    return jax.lax.scan(step, (head, moments), (batches, rates))[0]
+    return descend(_loss, _OPTIMISER, (head, moments), batches, rates)
 
 
 def _heads(head: Head, examples: Examples, settings: RecipeSettings) -> Iterator[Head]:
     """The head at each check. It trains only when asked for the next."""
     moments = jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), jax.eval_shape(_OPTIMISER.init, head))
-    random, steps = np.random.default_rng(settings.random_state), np.arange(settings.finetune_steps)
-    schedule = settings.finetune_rate * np.minimum((steps + 1) / _WARMUP, 1 - steps / len(steps))
-    for rates in np.array_split(schedule.astype(np.float32), CHECKS):
-        for chunk in np.pad(rates, (0, -len(rates) % _CHUNK)).reshape(-1, _CHUNK):
-            head, moments = _descend(
-                head, moments, take(examples, random.integers(len(examples.y), size=(_CHUNK, _BATCH))), chunk
-            )
+    random = np.random.default_rng(settings.random_state)
+    for rates in np.array_split(schedule(float(settings.finetune_rate), _WARMUP, int(settings.finetune_steps)), CHECKS):
+        for chunk in in_chunks(rates):
+            batches = take(examples, random.integers(len(examples.y), size=(CHUNK, _BATCH)))
+            head, moments = _descend(head, moments, batches, chunk)
         yield jax.device_get(head)
 
 

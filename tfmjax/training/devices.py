@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from tfmjax.threads import cores
 from tfmjax.training.settings import BatchShape
 
 AXIS = "tables"
@@ -22,9 +23,9 @@ def share_cores(shapes: Iterable[BatchShape]) -> None:
     """
     counts = [batch.tables for batch in shapes]
     if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
-        common, cores = math.gcd(*counts), os.cpu_count() or 1
+        common = math.gcd(*counts)
         with contextlib.suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", max(n for n in range(1, cores + 1) if common % n == 0))
+            jax.config.update("jax_num_cpu_devices", max(n for n in range(1, cores() + 1) if common % n == 0))
 
 
 class Devices:

@@ -13,7 +13,7 @@ from tfmjax import checkpoint
 from tfmjax.checkpoint import Params
 from tfmjax.model import SIZES, Model, ModelConfig
 from tfmjax.table import Table
-from tfmjax.training.objective import table_losses
+from tfmjax.training.objective import LossWeights, table_losses
 from tfmjax.training.settings import TrainSettings
 
 Losses = Callable[[Params, Table], Float[Array, " tables"]]
@@ -62,7 +62,8 @@ def build_learner(settings: TrainSettings, backend: str | None) -> Learner:
 
     def losses(params: Params, tables: Table) -> Float[Array, " tables"]:
         model = checkpoint.build_model(config, params)
-        return table_losses(model, tables, crls_share=settings.crls_share, backend=backend)
+        weights = LossWeights(*(getattr(settings, name) for name in LossWeights._fields))
+        return table_losses(model, tables, weights, backend)
 
     return Learner(dataclasses.asdict(config), initialise, losses)
 

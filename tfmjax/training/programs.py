@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from tfmjax.model.backend import quick_compiler_options
+from tfmjax.model.backend import compiler_options
 from tfmjax.table import Table
 from tfmjax.training import step
 from tfmjax.training.devices import Devices
@@ -22,8 +22,6 @@ from tfmjax.training.step import State, Sums
 from tfmjax.training.synthetic import Prior, abstract_table
 
 _COMPILER_THREADS = 16
-# For each shape. Past either, a gradient that is a tenth faster repays a compilation that is twice as long.
-_SHORT_STEPS, _SHORT_MINUTES = 300, 4
 
 
 class Programs:
@@ -40,7 +38,7 @@ class Programs:
         self._indices = {batch: devices.scatter(devices.local_indices(batch)) for batch in shapes}
         self._masks = {batch: devices.scatter(devices.local_slots(batch) < batch.tables) for batch in shapes}
         float64 = devices.platform != "tpu" if settings.float64 is None else settings.float64
-        gradient, quick = partial(step.gradient, learner.losses, layout), _is_short(settings)
+        gradient = partial(step.gradient, learner.losses, layout)
         weights, scalar = self.start.weights, jnp.float32(0)
 
         self._gradient, self._draw = {}, {}
@@ -49,7 +47,7 @@ class Programs:
                 tables = devices.abstract_batch(abstract_table(batch.shape), batch)
                 with jax.enable_x64(float64):
                     arguments = (weights, whole), (tables, split), (self._masks[batch], split)
-                    self._gradient[batch] = self._compile(gradient, arguments, whole, quick)
+                    self._gradient[batch] = self._compile(gradient, arguments, whole)
             for batch in shapes:
                 if prior is not None:
                     draw, seed = partial(step.draw, partial(prior.draw, shape=batch.shape)), (self._seed, whole)
@@ -73,7 +71,7 @@ class Programs:
         """Consumes `state`."""
         return self._update.result()(state, sums, rates)
 
-    def _compile(self, function: Any, arguments: tuple, output: Any, quick: bool = True, **options: Any) -> Future:
+    def _compile(self, function: Any, arguments: tuple, output: Any, **options: Any) -> Future:
         """Each of `arguments` is an example and its sharding."""
         examples, inputs = zip(*arguments, strict=True)
         # XLA would gather the whole batch to run a Cholesky or a Pallas kernel, so each device is given its share.
@@ -81,9 +79,4 @@ class Programs:
         mapped = jax.shard_map(function, mesh=self._devices.mesh, check_vma=False, **specs)
         lowered = jax.jit(mapped, in_shardings=inputs, out_shardings=output, **options).lower(*examples)
         # Tracing holds the interpreter's lock and XLA does not, so one thread traces while the others compile.
-        return self._pool.submit(lowered.compile, quick_compiler_options() if quick else {})
-
-
-def _is_short(settings: TrainSettings) -> bool:
-    steps, minutes = settings.steps or np.inf, settings.max_minutes or np.inf
-    return min(steps / _SHORT_STEPS, minutes / _SHORT_MINUTES) <= len(settings.distinct_shapes)
+        return self._pool.submit(lowered.compile, compiler_options())

@@ -65,6 +65,8 @@ class TrainSettings:
         clip_norm: The largest global norm of a gradient.
         average_steps: The longest memory of the averaged weights. It never exceeds a twentieth of the steps so far.
         crls_share: The share of CRLS in the loss; the rest is CRPS.
+        mean_weight: The weight beside those of the squared error of the mean.
+        knot_weight: The weight beside those of the log loss of the knots, which decide the probability of an atom.
         float64: Whether the Gaussian process runs in float64. Unset, it does so everywhere but on TPUs.
     """
 
@@ -91,6 +93,8 @@ class TrainSettings:
     clip_norm: float = 1.0
     average_steps: int = 2000
     crls_share: float = 0.0
+    mean_weight: float = 0.0
+    knot_weight: float = 0.0
     float64: bool | None = None
 
     def __post_init__(self) -> None:
@@ -106,6 +110,7 @@ class TrainSettings:
         check_ranges(self, accumulate=_COUNT, average_steps=_COUNT, warmup_steps=Range(0, whole=True), seed=_SEED)
         check_ranges(self, learning_rate=_POSITIVE, clip_norm=_POSITIVE, weight_decay=Range(0), l2_penalty=Range(0))
         check_ranges(self, real_share=_SHARE, decay_share=_SHARE, crls_share=_SHARE)
+        check_ranges(self, mean_weight=Range(0), knot_weight=Range(0))
 
     @property
     def distinct_shapes(self) -> tuple[BatchShape, ...]:

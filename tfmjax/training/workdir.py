@@ -12,6 +12,7 @@ from tfmjax import checkpoint
 from tfmjax.training import migration
 from tfmjax.training.layout import Layout
 from tfmjax.training.learner import Learner
+from tfmjax.training.objective import LossWeights
 from tfmjax.training.real_tables import RealTables
 from tfmjax.training.schedule import Position
 from tfmjax.training.settings import RunSettings, TrainSettings
@@ -99,7 +100,7 @@ class Workdir:
         self._format = run.get("format_version", 1)
         if self._format > FORMAT_VERSION:
             raise ValueError(f"{folder} has format version {self._format}; this tfmjax resumes up to {FORMAT_VERSION}.")
-        saved, asked = run["settings"], self._identity
+        saved, asked = LossWeights()._asdict() | run["settings"], self._identity  # Format 1 had only some of these.
         # Format 1 hashed the tables as they were then encoded, and another JAX may trace the same prior differently.
         incomparable = {"tables": self._format == 1, "prior_code": run.get("jax") != jax.__version__}
         self.unchecked = [name for name in incomparable if incomparable[name] and saved.get(name, True) and asked[name]]

@@ -193,8 +193,9 @@ def unseen_variance(kernel: Kernel, columns: Columns, excursions: Float[Array, "
     smooth, rough = xp.sqrt(weights[:LINEAR] @ squares.T)
     lost = xp.stack([1 - (1 + smooth + smooth**2 / 3) * xp.exp(-smooth), 1 - xp.exp(-rough)]).clip(0, 1)
     relevance = xp.where(columns.live, xp.append(kernel.signal, xp.ones_like(kernel.noise)) @ weights, 0)
-    distance = xp.sqrt(squares @ xp.sqrt(relevance / (relevance.max() + 1e-30)))
-    return kernel.signal @ lost + _UNSEEN_NOISE * (kernel.nugget + kernel.noise) * xp.tanh(distance / _UNSEEN_REACH)
+    # A column that the target ignores, such as a row number, adds no noise however far it runs.
+    beyond = xp.tanh(xp.sqrt(squares) / _UNSEEN_REACH) * xp.sqrt(relevance / (relevance.max() + 1e-30))[None]
+    return kernel.signal @ lost + _UNSEEN_NOISE * (kernel.nugget + kernel.noise) * beyond.max(1)
 
 
 def gram_panel(points: Points, kernel: Kernel, span: slice, *, slopes: bool = False) -> Covariance:

@@ -20,6 +20,8 @@ from tfmjax.model.targets import UNWARPED, WARPS, Target
 
 QUALITY = 2 * WARPS + 3
 _WARP_PENALTY = 0.1  # over the root of the rows: the log error that a warp must save to beat chance
+# The absolute error alone rewards a warp for moving the mean to the median, and the kernel then settles on that warp.
+_SQUARED_SHARE = 0.3
 _Terms = tuple[list[Array], list[Array]]  # for each part: of the shared coordinates, and of the private ones
 
 
@@ -44,12 +46,14 @@ class Evidence(NamedTuple):
     headroom: Array  # the noise, over the jitter
 
 
-def _errors(target: Target, targets: Array, left_out: Array, used: Array) -> Array:
-    """Each warp's mean absolute leave-one-out error, in the target's own units."""
+def _log_errors(target: Target, targets: Array, left_out: Array, used: Array) -> Array:
+    """The log of each warp's leave-one-out error, in the target's own units."""
     warps = jax.tree.map(lambda field: field[None], target.warps)
     # Unclipped, a warp would win on a bounded target merely by flattening the means that overshoot the bound.
     means = xp.clip(warps.invert(left_out), target.knots.values[0], target.knots.values[-1])
-    return masked_mean(xp.abs(means - warps.invert(targets)), used) + 1e-9
+    errors = xp.abs(means - warps.invert(targets)) + 1e-9
+    absolute, squared = (xp.log(masked_mean(each, used)) for each in (errors, errors**2))
+    return (1 - _SQUARED_SHARE) * absolute + _SQUARED_SHARE * squared / 2
 
 
 def _by_hyperparameter(terms: _Terms, variances: list[Array], kernel: Kernel, columns: Columns) -> Hyperparameters:
@@ -116,7 +120,7 @@ def evaluate(
     alphas = linalg.solve(root, targets)
     left_out = targets - alphas / leverage[:, None]
 
-    errors = xp.log(_errors(target, targets[:, :WARPS], left_out[:, :WARPS], used))
+    errors = _log_errors(target, targets[:, :WARPS], left_out[:, :WARPS], used)
     count = used.sum().astype(errors.dtype)
     penalty = xp.where(may_warp, _WARP_PENALTY / xp.sqrt(count), xp.inf)
     warp = xp.argmin(errors + xp.where(xp.arange(WARPS) == UNWARPED, 0, penalty)).astype(xp.int32)

@@ -1,1 +1,0 @@
-"""Trains the head alone, on its inputs for many tables, which are computed once."""
