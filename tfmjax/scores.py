@@ -81,10 +81,15 @@ def randomised_pit(quantiles: AnyArray, y: AnyArray, *, seed: int = 0) -> np.nda
     quantiles, y = np.asarray(quantiles), np.asarray(y, float)
     check_quantiles(quantiles)
     check_arguments(quantiles, y, LEVELS, None)
+    level = pit_within(quantiles, y, np.random.default_rng(seed).random(y.shape))
+    return np.where(np.isnan(y) | np.isnan(quantiles).any(axis=-1), np.nan, level)
+
+
+def pit_within(quantiles: np.ndarray, y: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """The level that lies this `share` of the way through those that y spans."""
     below = np.count_nonzero(quantiles < y[..., None], axis=-1)
     tied = np.count_nonzero(quantiles == y[..., None], axis=-1)
-    level = (below + np.random.default_rng(seed).random(y.shape) * (tied + 1)) / (len(LEVELS) + 1)
-    return np.where(np.isnan(y) | np.isnan(quantiles).any(axis=-1), np.nan, level)
+    return (below + share * (tied + 1)) / (len(LEVELS) + 1)
 
 
 def coverage_90(quantiles: np.ndarray, y: np.ndarray) -> float:

@@ -99,6 +99,22 @@ def test_rare_events_keep_their_probability_and_their_mean(seed):
     assert 1 / 1.5 < forecast.mean().mean() / y.mean() < 1.5
 
 
+@pytest.mark.parametrize("side", [1, -1])
+def test_the_bare_model_gives_rare_events_their_share_on_either_side(side):
+    y = side * (np.arange(700) < 7) * (1000.0 + np.arange(700))
+    quantiles = TFMRegressor(recipe=False).fit(draw(700, seed=0)[0], y).predict_quantiles(NEW_X)
+    assert np.mean(quantiles != 0) == pytest.approx(0.01, rel=0.3)
+
+
+def test_local_experts_keep_the_mean_and_the_zeros_of_a_skewed_target():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(4200, 4))
+    y = (random.random(4200) > 0.35) * np.exp(3 + x[:, 0] / 2 + 1.5 * random.normal(size=4200))
+    forecast = TFMRegressor(recipe=False).fit(x, y).predict_distribution(NEW_X)
+    assert forecast.mean().mean() == pytest.approx(y.mean(), rel=0.15)
+    assert forecast.cdf(0).mean() == pytest.approx(np.mean(y == 0), abs=0.02)
+
+
 def test_a_tail_does_not_run_far_past_every_target():
     """Like medical bills: nearly a formula, but for a tenth of the rows that have a large surcharge."""
     random = np.random.default_rng(0)
@@ -120,13 +136,13 @@ def test_a_floor_that_was_only_inferred_can_be_left():
     assert model.predict_quantiles(x + 0.1).min() >= 0
 
 
-@pytest.mark.parametrize("others", [0, 3])
-def test_a_lattice_that_was_only_inferred_can_be_left(others):
-    quantity = np.random.default_rng(0).choice([1.0, 2, 5, 10, 20], 250)
-    model = fit(np.column_stack([quantity, draw(250, seed=0)[0][:, :others]]), 3 * quantity)
-    low, high = model.predict_interval(np.column_stack([[3, 7, 12, 5], NEW_X[:4, :others]])).T
-    assert (low <= [9, 21, 36, 15]).all() and (high >= [9, 21, 36, 15]).all()
-    assert low[3] == high[3]
+@pytest.mark.parametrize(("rows", "others"), [(250, 0), (250, 3), (1200, 2)])
+def test_a_lattice_that_was_only_inferred_can_be_left(rows, others):
+    quantity, asked = np.random.default_rng(0).choice([1.0, 2, 5, 10, 20], rows), np.array([3, 7, 12, 17, 5])
+    model = fit(np.column_stack([quantity, draw(rows, seed=0)[0][:, :others]]), 3 * quantity)
+    low, high = model.predict_interval(np.column_stack([asked, NEW_X[:5, :others]])).T
+    assert (low <= 3 * asked).all() and (high >= 3 * asked).all()
+    assert low[-1] == high[-1]
 
 
 def test_counts_are_forecast_as_whole_numbers_that_need_not_have_been_seen():

@@ -21,7 +21,6 @@ from tfmjax.fit.settings import TableSettings
 from tfmjax.inference import TrainingRows
 from tfmjax.model import ModelConfig
 from tfmjax.recipe import RecipeSettings, Tuning
-from tfmjax.recipe.atoms import AtomShift
 from tfmjax.recipe.backtest import Outlook
 from tfmjax.recipe.corrections import Corrections
 from tfmjax.recipe.dependence import Effect
@@ -145,7 +144,6 @@ def _model_to_tree(fit: Fit) -> tuple[dict[str, Any], dict[str, Any]]:
         "corrects_twins": tuning.corrects_duplicates,
         "recentring": list(corrections.recentring),
         "spread": corrections.spread,
-        "atom_shifts": corrections.atom_shifts,
         "outlook": tuning.outlook and tuning.outlook._asdict(),
         "effects": [effect._asdict() for effect in tuning.effects],
         "rating": fit.rating and fit.rating._asdict(),
@@ -169,7 +167,6 @@ def _model_from_tree(arrays: dict[str, Any], metadata: dict[str, Any], labels: d
             Recentring(*metadata["recentring"]),
             metadata["spread"],
             levels,
-            tuple(AtomShift(*each) for each in metadata.get("atom_shifts", ())),
         ),
         corrects_duplicates=metadata["corrects_twins"],
         outlook=outlook and Outlook(**outlook),

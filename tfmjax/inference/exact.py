@@ -12,6 +12,7 @@ from jaxtyping import Array
 from tfmjax.inference import shapes
 from tfmjax.inference.blocks import in_blocks
 from tfmjax.inference.compiling import Stage, gp_precision
+from tfmjax.inference.end_atoms import knot_factors
 from tfmjax.inference.hyperparameters import fit_hyperparameters, precisions, updates_ahead
 from tfmjax.inference.rows import TrainingRows
 from tfmjax.inference.taper import Extremes, Taper
@@ -29,7 +30,7 @@ _prepare = Stage(prepare)
 _encode = Stage(Model.encode)
 _extend = Stage(Model.extend)
 _decode = Stage(Model.decode)
-_head = Stage(Head.__call__)
+_head = Stage(Head.outputs)
 _solve_paths = Stage(paths.coefficients)
 
 
@@ -98,7 +99,7 @@ class Expert:
         head = head if head and scale > 0 else self.model.head
 
         def finish(inputs: HeadInputs) -> tuple[np.ndarray, Array]:
-            standard = np.asarray(_head(head, inputs, self.cache.gp.scale, self.cache.target.knots))
+            standard = np.asarray(_head(head, inputs, self.cache.gp.scale, self.cache.target.knots)[0])
             quantiles = np.sort(standard if scale > 0 else -standard).astype(float)  # Rounding may cross two by a hair.
             quantiles *= abs(scale)
             quantiles += centre
@@ -108,7 +109,8 @@ class Expert:
 
     def refitted(self, rows: TrainingRows) -> "Expert":
         """On other rows of the same table, with the hyperparameters that it has."""
-        return _encoded(self.model, rows, self.scaling, prepare_context(*padded(rows, self.scaling)), self.updates)
+        context = prepare_context(*padded(rows, self.scaling))
+        return _calibrated(_encoded(self.model, rows, self.scaling, context, self.updates), context, rows.x)
 
     def extended(self, rows: TrainingRows) -> Self:
         """With more rows in its final GP."""
@@ -185,7 +187,7 @@ def fit_expert(
         updates = fit_hyperparameters(context, model.config, 0 if loose else kernel_updates, stop_early=loose)
     if updates and updates.projection.dtype != precisions()[0]:
         compile_ahead(model, arrays, slots, updates.projection.dtype)
-    return _encoded(model, rows, scaling, context, updates)
+    return _calibrated(_encoded(model, rows, scaling, context, updates), context, rows.x, global_mean)
 
 
 def _encoded(
@@ -195,3 +197,18 @@ def _encoded(
     cache = jax.block_until_ready(_encode(model, context, updates))
     errors = scaling.scale * np.asarray(_errors(context, cache))[np.asarray(context.outcomes.valid)]
     return Expert(model, cache, scaling, updates, rows.weight.mean(), Taper(Extremes.of(rows.y), Extremes.of(errors)))
+
+
+def _calibrated(expert: Expert, context: Context, x: np.ndarray, global_mean: np.ndarray | None = None) -> Expert:
+    cache, valid, knots = expert.cache, np.asarray(context.outcomes.valid), expert.cache.target.knots
+    fields = context.order, context.outcomes.knot, cache.gp.left_out.means.warped
+    order, knot, means = (np.asarray(field)[valid] for field in fields)
+
+    def probability(some: np.ndarray) -> np.ndarray:
+        inputs = x[order[some]], None if global_mean is None else global_mean[order[some]]
+        head = expert.model.head
+        return expert.decode(*inputs, lambda each: _head(head, each, cache.gp.scale, knots)[1], leave_out=True)
+
+    factor: Any = knot_factors(knots, knot.argmax(1), means, probability)
+    target = cache.target._replace(knots=knots._replace(factor=factor))
+    return dataclasses.replace(expert, cache=cache._replace(target=target))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import chex
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from tfmjax.model import duplicates
 from tfmjax.model.arrays import exact_products, single, take
@@ -39,6 +39,7 @@ class Context(NamedTuple):
     global_mean: Float[Array, " rows"]  # a sparse GP's leave-one-out mean of the standardised target, or NaN
     column_summary: Float[Array, "columns summary"]
     table_summary: Float[Array, " summary"]
+    order: Int[Array, " rows"]  # each row's place in the table
 
 
 def _groups(found: Duplicates, outcomes: Outcomes) -> Groups:
@@ -86,4 +87,4 @@ def prepare(
         xp.sqrt(single(scatter.sum()) / (rows - distinct + 1)),
     ]
     summary = xp.concatenate([target.summary, xp.stack(sizes)])
-    return Context(columns, target, found, groups, outcomes, features, global_mean, column_summary, summary)
+    return Context(columns, target, found, groups, outcomes, features, global_mean, column_summary, summary, order)

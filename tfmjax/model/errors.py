@@ -40,16 +40,15 @@ def left_out_errors(context: Context, mean: Array, warp: Array) -> Float[Array, 
 
 
 def blend(prediction: Prediction, global_mean: Float[Array, " rows"], warp: Warp, weight: Array) -> Prediction:
-    """Moves a local expert's means towards the sparse GP's, where there is one."""
+    """Moves a local expert's means towards the sparse GP's, where there is one.
 
-    def towards(mean: Array, other: Array) -> Array:
-        return mean + weight * xp.where(xp.isfinite(other - mean), other - mean, 0)
-
+    That is a mean of the warped target, and so nearer the median. The plain mean keeps its distance from it.
+    """
     means = prediction.means
-    means = means._replace(
-        warped=towards(means.warped, warp.apply(global_mean)), plain=towards(means.plain, global_mean)
-    )
-    return prediction._replace(means=means)
+    gap = warp.apply(global_mean) - means.warped
+    warped = means.warped + weight * xp.where(xp.isfinite(gap), gap, 0)
+    plain = means.plain + (warp.invert(warped) - warp.invert(means.warped))
+    return prediction._replace(means=means._replace(warped=warped, plain=plain))
 
 
 def measure_errors(context: Context, left_out: Prediction, warp: Array, noise: Array) -> ErrorScale:

@@ -99,7 +99,7 @@ class Head(nnx.Module):
         mixed = (stacked.reshape(-1, len(evidence)) @ (self.knot.kernel[...] / 3)).reshape(*around.shape, -1)
         hidden = gelu(mixed * (1 + gain) + (bias + self.knot.bias[...][None, None]))
         weights = weights + xp.array([_KNOT_WEIGHTS], xp.float32)
-        logits = xp.vecdot(stacked, weights[:, None]) + xp.vecdot(hidden, out) / 8
+        logits = xp.vecdot(stacked, weights[:, None]) + xp.vecdot(hidden, out) / 8 + xp.log(knots.factor)[None]
         return softmax(xp.where(real[None], logits, -1e9))
 
     def __call__(self, inputs: HeadInputs, scale: ErrorScale, knots: Knots) -> Float[Array, "queries levels"]:
@@ -131,4 +131,4 @@ class Head(nnx.Module):
         far = 4 * beyond + stop_gradient(atomic * between) + xp.log1p((novelty / size) ** 2)
         share = special.expit(5 * blend - 1.5 + 3 * atomic + 1.5 * (1 - atomic) * xp.log(size) - far)
         blended = (1 - share) * smooth + share * _knot_quantiles(probability, knots)
-        return _keep_end_atoms(blended, probability, knots), probability
+        return _keep_end_atoms(blended, probability * xp.exp(-far), knots), probability

@@ -50,6 +50,7 @@ class Knots(NamedTuple):
     values: Float[Array, " knots"]
     share: Float[Array, " knots"]  # of the rows, nearest to this knot; zero for padding
     atom: Float[Array, " knots"]  # of those rows, exactly on it
+    factor: Float[Array, " knots"]  # on the head's probability for it: one, until a fit calibrates the head
 
 
 class Target(NamedTuple):
@@ -112,7 +113,7 @@ def _knots(y: Array, ordered: Array, valid: Array, high: Array) -> tuple[Knots, 
     knot = valid[:, None] & nearest_knot(y, values)
     near, exact = single(knot.sum(0)), single((knot & (y[:, None] == values[None])).sum(0))
     atom = xp.maximum(exact - 1, 0) / xp.maximum(near - 1, 1)
-    return Knots(xp.minimum(values, high), near / near.sum(), atom), knot
+    return Knots(xp.minimum(values, high), near / near.sum(), atom, xp.ones_like(atom)), knot
 
 
 def describe_target(y: Float[Array, " rows"], weight: Float[Array, " rows"]) -> tuple[Target, Outcomes]:

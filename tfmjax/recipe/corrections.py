@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfmjax.recipe.atoms import AtomShift, choose_atom_shifts
 from tfmjax.recipe.recalibrate import choose_levels, relevel
 from tfmjax.recipe.recentre import Neighbours, Recentring, choose_recentring
 from tfmjax.recipe.settings import RecipeSettings
@@ -25,19 +24,12 @@ class Corrections:
     recentring: Recentring = dataclasses.field(default_factory=Recentring)
     spread: float = 1.0
     levels: np.ndarray | None = None
-    atom_shifts: tuple[AtomShift, ...] = ()
-
-    @property
-    def significant(self) -> bool:
-        return bool(self.recentring.pull) or self.spread != 1 or self.levels is not None
 
     @property
     def active(self) -> bool:
-        return self.significant or bool(self.atom_shifts)
+        return bool(self.recentring.pull) or self.spread != 1 or self.levels is not None
 
     def apply(self, quantiles: np.ndarray, atoms: np.ndarray, neighbours: Neighbours | None) -> np.ndarray:
-        for shift in self.atom_shifts:
-            quantiles = shift.apply(quantiles)
         if neighbours is not None and self.recentring.pull:
             quantiles = quantiles + self.recentring.shifts(quantiles, neighbours)[:, None]
         if self.spread != 1:
@@ -46,12 +38,10 @@ class Corrections:
 
 
 def choose_corrections(
-    held: HeldOut, atoms: np.ndarray, settings: RecipeSettings, rule: Rule = proper_rule, *, share: float = 0.2
+    held: HeldOut, atoms: np.ndarray, settings: RecipeSettings, rule: Rule = proper_rule
 ) -> tuple[Corrections, dict[str, Any]]:
-    """`rule` scores the spread search's candidates. `share` of the table's rows were held out."""
+    """`rule` scores the spread search's candidates."""
     chosen, report = Corrections(), {step: dict(OFF) for step in ("recentre", "spread", "recalibrate")}
-    shifts = choose_atom_shifts(held.quantiles, held.y, share) if settings.recalibrate else ()
-    held = held._replace(quantiles=Corrections(atom_shifts=shifts).apply(held.quantiles, atoms, None))
     if settings.recentre:
         recentring, report["recentre"] = choose_recentring(*held, settings)
         chosen = Corrections(recentring)
@@ -61,6 +51,5 @@ def choose_corrections(
     if settings.recalibrate:
         quantiles = Corrections(spread=spread).apply(quantiles, atoms, None)
         levels, report["recalibrate"] = choose_levels(quantiles, held.y, settings)
-        chosen = dataclasses.replace(chosen, levels=levels, atom_shifts=shifts)
-        report["recalibrate"]["atoms"] = [{"atom": each.atom, "shift": each.shift} for each in shifts]
+        chosen = dataclasses.replace(chosen, levels=levels)
     return chosen, report

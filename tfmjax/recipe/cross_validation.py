@@ -69,20 +69,15 @@ def _finetuned(
 def learn(rows: TrainingRows, folds: list[FoldFit], settings: RecipeSettings) -> Lessons:
     """The corrections come first, since they are quick. Where they find nothing amiss, fine-tuning would not pay."""
     atoms = Support.of(rows).atoms
-
-    def correct(folds: list[FoldFit]) -> tuple[Corrections, dict[str, Any]]:
-        held = pooled(folds)
-        return choose_corrections(held, atoms, settings, share=len(held.y) / len(rows))
-
-    corrections, report = correct(folds)
+    corrections, report = choose_corrections(pooled(folds), atoms, settings)
     head, finetuning = None, dict(OFF)
     if settings.finetune_steps:
         if not any(fold.ensemble and fold.ensemble.experts for fold in folds):
             finetuning["skipped"] = "the table is shared among local experts, which one head would not suit alike"
-        elif settings.min_significance and not corrections.significant:
+        elif settings.min_significance and not corrections.active:
             finetuning["skipped"] = "the held-out forecasts needed no correction"
         else:
             folds, head, finetuning = _finetuned(rows, folds, settings)
     if head is not None:
-        corrections, report = correct(folds)
+        corrections, report = choose_corrections(pooled(folds), atoms, settings)
     return Lessons(folds, head, corrections, {"finetune": finetuning} | report)

@@ -6,11 +6,12 @@ from scipy.special import ndtr, ndtri
 from tfmjax.distribution import QuantileDistribution
 from tfmjax.recipe.gain import Gain, mean_brake
 from tfmjax.recipe.settings import RecipeSettings
-from tfmjax.scores import LEVELS, crls, crps, randomised_pit
+from tfmjax.scores import LEVELS, crls, crps, pit_within
 
 _ANCHORS = np.array([0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975, 0.99])
 _SIZES = np.geomspace(0.02, 2, 21)
 _LEAST_TAIL_ROWS = 3
+_DRAWS = 50
 _MOST_COST = 0.005  # of CRPS or CRLS, for intervals that hold
 
 
@@ -32,7 +33,9 @@ def choose_levels(
     """
     anchors = _ANCHORS[len(y) * np.minimum(_ANCHORS, _ANCHORS[::-1]) >= min(_LEAST_TAIL_ROWS, len(y) / 2)]
     z = ndtri(anchors)
-    shift = np.quantile(ndtri(np.clip(randomised_pit(quantiles, y), 1e-4, 1 - 1e-4)), anchors) - z
+    # An outcome on an atom counts evenly across its levels. One random level would pass its luck off as evidence.
+    pit = pit_within(quantiles, y, np.random.default_rng(0).random((_DRAWS, len(y))))
+    shift = ndtri(np.clip(np.quantile(pit, anchors), 1e-4, 1 - 1e-4)) - z
     density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
     noise = (np.minimum.outer(anchors, anchors) - np.outer(anchors, anchors)) / np.outer(density, density) / len(y)
 

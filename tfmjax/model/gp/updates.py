@@ -22,6 +22,8 @@ from tfmjax.model.targets import Target
 _RATES = Hyperparameters(columns=0.75, projections=0.5, variances=0.9)  # type: ignore[arg-type]
 FLOOR = 0.02  # in degrees of freedom
 _PRODUCTS_RATE, _SIGNIFICANCE_RATE = 0.7, 0.4  # the newest sample's share in these running means
+# In logs. On a noiseless table the amplitude shrinks the signal along with the noise, and the steps must outrun it.
+_MOST_SHRINKAGE = 3
 _UNWARPED_UPDATES = 2  # An exact sum of skewed columns looks best warped until its weights have been found.
 # For each part, in the order of the bases: z-scores lead in the smooth and linear parts, and ramps in the rough one.
 _INITIAL_COLUMN = (
@@ -88,7 +90,7 @@ def update(logs: Hyperparameters, evidence: Evidence, floor: float = FLOOR) -> H
     steps = jax.tree.map(
         lambda rate, fit, cost: rate * log_ratio(fit, cost, floor), _RATES, evidence.fit, evidence.complexity
     )
-    amplitude = xp.log(evidence.amplitude)
+    amplitude = xp.maximum(xp.log(evidence.amplitude), -_MOST_SHRINKAGE)
     linear = xp.where(xp.arange(PARTS) == LINEAR, amplitude / 2, 0)
     rescale = Hyperparameters(linear[:, None, None], linear[:, None], amplitude)
     return bounded(jax.tree.map(lambda now, step, scale: now + step + scale, logs, steps, rescale))
