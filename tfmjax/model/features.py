@@ -12,6 +12,7 @@ RAMPS = 8
 BASES = RAMPS + 4  # z-score, normal score, ramps along the rank, the best single split, missingness
 COLUMN_SUMMARY = 2 * BASES + 8
 MISSING = -1
+_OUTER_PART = 5  # a fifth of the rows
 _SOFT_LIMIT = 4  # in standard deviations of a basis
 _LEAST_DEVIATION = 0.05  # keeps a basis that a single row sets from dwarfing the others
 
@@ -63,10 +64,18 @@ def rank_codes(ordered: Float[Array, "columns rows"], x: Float[Array, "queries c
 
 
 def excursions(columns: Columns, x: Float[Array, "queries columns"]) -> Float[Array, "queries columns"]:
-    """How far each value lies beyond the context's range, in standard deviations."""
-    last = xp.maximum(columns.count.astype(xp.int32) - 1, 0)[:, None]
-    low, high = columns.ordered[:, 0], xp.take_along_axis(columns.ordered, last, axis=1)[:, 0]
-    beyond = xp.maximum(low[None] - x, x - high[None]) / columns.scale[None]
+    """How far each value lies beyond the context's range, in standard deviations.
+
+    At the crowded end of a skewed column a short step passes many ranks, so there the unit is the outer rows' span.
+    """
+    last = xp.maximum(columns.count.astype(xp.int32) - 1, 0)
+    places = xp.stack([0 * last, last // _OUTER_PART, last - last // _OUTER_PART, last], axis=1)
+    low, above, below, high = xp.take_along_axis(columns.ordered, places, axis=1).T[:, None]
+    down, up = (
+        xp.where(span > 0, xp.minimum(span, columns.scale[None]), columns.scale[None])
+        for span in (above - low, high - below)
+    )
+    beyond = xp.maximum((low - x) / down, (x - high) / up)
     return xp.where(columns.live[None] & xp.isfinite(beyond) & (beyond > 0), beyond, 0)
 
 

@@ -17,6 +17,7 @@ from tfmjax.model.errors import ErrorScale, blend, measure_errors
 from tfmjax.model.features import BASES, Columns, Features, excursions, expand, rank_codes
 from tfmjax.model.gp.kernel import Distances, unseen_variance
 from tfmjax.model.gp.linalg import spans
+from tfmjax.model.gp.projections import relevance
 from tfmjax.model.gp.updates import UpdateState, draw_samples, fit_first_stage, run_updates
 from tfmjax.model.head import Head, HeadInputs
 from tfmjax.model.hyperparameter_network import HyperparameterNetwork
@@ -163,8 +164,9 @@ class Model(nnx.Module):
         if fitted is None:
             return Prediction.blank(len(features.bases)), None
         prediction, distances = regression.predict_queries(self.guide, fitted, features)
+        beyond = excursions(cache.columns, xp.asarray(x, cache.columns.centre.dtype))
         unseen = unseen_variance(
-            fitted.posterior.kernel, cache.columns, excursions(cache.columns, xp.asarray(x, cache.columns.centre.dtype))
+            fitted.posterior.kernel, cache.columns, beyond, relevance(fitted.projection), scale.usual_variance
         )
         prediction = prediction._replace(variance=prediction.variance + stop_gradient(unseen))
         if global_mean is not None:

@@ -14,8 +14,8 @@ PARTS = 3
 SMOOTH, ROUGH, LINEAR = range(PARTS)
 WEIGHTS = BASES + 1  # a column's last weight serves all its levels
 MEAN_VARIANCE = 0.5  # of the target's unknown mean
-# Past this many standard deviations beyond the range, the noise may be larger by this factor of itself.
-_UNSEEN_REACH, _UNSEEN_NOISE = 0.3, 1.5
+# Past this many standard deviations beyond the range, the variance may be larger by this factor of itself.
+_UNSEEN_REACH, _UNSEEN_VARIANCE = 0.3, 2.5
 Distances = tuple[Float[Array, "left right"], Float[Array, "left right"]]  # squared, in the smooth and the rough part
 
 
@@ -183,19 +183,20 @@ def covariance(left: Points, right: Points, kernel: Kernel, *, panel: bool = Fal
     return Covariance((matern, exponential, linear), (smooth, rough), (factor, exponential / rough_root))
 
 
-def unseen_variance(kernel: Kernel, columns: Columns, excursions: Float[Array, "queries columns"]) -> Array:
+def unseen_variance(
+    kernel: Kernel, columns: Columns, excursions: Float[Array, "queries columns"], relevance: Array, usual: Array
+) -> Array:
     """What a query has for lying past the context's range, where the bases made from ranks stop.
 
-    It is what the Matérn parts would add if those bases went on; and more noise, which is known only within the range.
+    It is what the Matérn parts would add if those bases went on; and more of the `usual` predictive variance, since
+    the errors are known only within the range. A column of no `relevance`, such as a row number, adds none of that.
     """
-    weights = by_column(kernel.shared, columns)[0][..., 1:-1].sum(-1)
-    squares = excursions.astype(weights.dtype).clip(0, 1e3) ** 2
-    smooth, rough = xp.sqrt(weights[:LINEAR] @ squares.T)
+    weights = by_column(kernel.shared, columns)[0][:LINEAR, :, 1:-1].sum(-1)
+    excursions = excursions.astype(weights.dtype).clip(0, 1e3)
+    smooth, rough = xp.sqrt(weights @ (excursions**2).T)
     lost = xp.stack([1 - (1 + smooth + smooth**2 / 3) * xp.exp(-smooth), 1 - xp.exp(-rough)]).clip(0, 1)
-    relevance = xp.where(columns.live, xp.append(kernel.signal, xp.ones_like(kernel.noise)) @ weights, 0)
-    # A column that the target ignores, such as a row number, adds no noise however far it runs.
-    beyond = xp.tanh(xp.sqrt(squares) / _UNSEEN_REACH) * xp.sqrt(relevance / (relevance.max() + 1e-30))[None]
-    return kernel.signal @ lost + _UNSEEN_NOISE * (kernel.nugget + kernel.noise) * beyond.max(1)
+    beyond = (xp.tanh(excursions / _UNSEEN_REACH) * relevance[None]).max(1)
+    return kernel.signal @ lost + _UNSEEN_VARIANCE * usual * beyond
 
 
 def gram_panel(points: Points, kernel: Kernel, span: slice, *, slopes: bool = False) -> Covariance:

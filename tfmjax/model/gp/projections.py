@@ -29,3 +29,9 @@ def project(products: Float[Array, "2 columns columns"], features: Features, use
     maps = xp.linalg.cholesky(varying + ridge), whole
     variances = [masked_mean(((features.z_score @ m) ** 2).sum(1), used) for m in maps]
     return xp.concatenate([m / xp.sqrt(v + 1e-6) for m, v in zip(maps, variances, strict=True)], axis=1)
+
+
+def relevance(projection: Float[Array, "columns directions"]) -> Float[Array, " columns"]:
+    """The fitted function's typical slope in each column, over that in the steepest."""
+    squares = xp.maximum(xp.diagonal(projection, len(projection)), 0)
+    return xp.sqrt(squares / (squares.max() + 1e-30))
