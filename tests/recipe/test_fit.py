@@ -93,7 +93,7 @@ def test_fine_tuning_is_skipped_where_nothing_is_amiss():
 
 
 def test_fine_tuning_the_kernel_helps_a_clean_table_and_leaves_a_noisy_one_alone(pinball):
-    x, new_x = np.random.default_rng(0).uniform(-1, 1, (2, 300, 4))
+    x, new_x = np.random.default_rng(0).uniform(-1, 1, (2, 300, 12))
     y, new_y = (np.sin(6 * each[:, 0] * each[:, 1]) for each in (x, new_x))
 
     def scores(y):

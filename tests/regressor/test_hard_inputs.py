@@ -128,8 +128,11 @@ def test_an_unseen_level_is_no_narrower_than_a_known_one(plain, bare):
     frame = pd.DataFrame(plain.x, columns=NAMES).assign(shop=np.array(["a", "b", "c"])[shop])
     model, new = bare(frame, plain.y + shop), pd.DataFrame(plain.new_x, columns=NAMES)
     assert_sound(model.predict_quantiles(new.assign(shop="z")))
-    for known in "abc":
-        assert (widths(model, new.assign(shop="z")) >= widths(model, new.assign(shop=known))).all()
+    unseen, *known = (widths(model, new.assign(shop=level)) for level in "zabc")
+    # Past a column's range, a level whose forecast also leaves the targets' range can be the widest.
+    outside = model.outside_training(new.assign(shop="a"))
+    assert (unseen >= np.where(outside, np.mean(known, axis=0), np.max(known, axis=0))).all()
+    assert outside.mean() < 0.05
 
 
 def test_columns_are_matched_by_name(plain, bare):

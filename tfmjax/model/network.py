@@ -165,9 +165,8 @@ class Model(nnx.Module):
             return Prediction.blank(len(features.bases)), None
         prediction, distances = regression.predict_queries(self.guide, fitted, features)
         beyond = excursions(cache.columns, xp.asarray(x, cache.columns.centre.dtype))
-        unseen = unseen_variance(
-            fitted.posterior.kernel, cache.columns, beyond, relevance(fitted.projection), scale.usual_variance
-        )
+        usual = xp.maximum(scale.usual_variance, prediction.variance)
+        unseen = unseen_variance(fitted.posterior.kernel, cache.columns, beyond, relevance(fitted.projection), usual)
         prediction = prediction._replace(variance=prediction.variance + stop_gradient(unseen))
         if global_mean is not None:
             global_mean = (global_mean.astype(scale.size.dtype) - cache.target.centre) / cache.target.scale
